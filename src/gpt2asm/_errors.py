@@ -1,0 +1,21 @@
+"""The errors that gpt2asm raises. Each carries one line that names the cause."""
+
+
+class Error(Exception):
+    """The base of every error that gpt2asm raises."""
+
+
+class InputError(Error, ValueError):
+    """An argument has the wrong type or value."""
+
+
+class FormatError(Error, ValueError):
+    """A file does not hold what it should."""
+
+
+class FileError(Error, OSError):
+    """A file is missing, unreadable or unwritable, or a download failed."""
+
+
+class UnsupportedError(Error, RuntimeError):
+    """This CPU or this build lacks what was asked for."""
