@@ -1,0 +1,64 @@
+"""Writes any checkpoint as llm.c's pair of files."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from .. import _hub
+from .._errors import FileError, FormatError, InputError
+from .._files import atomic_write, file_errors
+from .._tokenizer import LLMC_FILENAME, Tokenizer, open_tokenizer
+from .checkpoint import Checkpoint, default_eot
+from .llmc import write_llmc
+from .sources import open_checkpoint
+
+
+def convert(source: _hub.Source, out: Path, *, tokenizer: _hub.Source | None = None) -> list[Path]:
+    """Write an fp32 checkpoint to `out`, and any tokenizer beside it. Return the paths of the two."""
+    checkpoint = open_checkpoint(source)
+    tokenizer = checkpoint.tokenizer_source if tokenizer is None else tokenizer
+    vocabulary = None if tokenizer is None else open_tokenizer(tokenizer)
+    _check_settings(checkpoint, vocabulary)
+    _check_destination(out, [*checkpoint.files, *([vocabulary.path] if vocabulary else [])])
+
+    beside = out.parent / LLMC_FILENAME
+    tokenizer_file = vocabulary.to_llmc(checkpoint.config.eot_token) if vocabulary else None
+    with file_errors(beside):
+        if tokenizer_file and beside.exists():
+            existing = open_tokenizer(beside)
+            if existing.to_llmc(existing.eot_token) != tokenizer_file:
+                raise FileError(f"{beside} holds another model's tokenizer: remove it, or write elsewhere")
+            tokenizer_file = None
+
+    weights = checkpoint.read()
+    if weights.head is not weights.wte:
+        raise FormatError(f"{checkpoint.name}: llm.c's format cannot hold an untied lm_head")
+    with atomic_write(out) as file:
+        write_llmc(file, weights)
+        if tokenizer_file:  # inside, so that the checkpoint never appears without its tokenizer
+            with atomic_write(beside) as second_file:
+                second_file.write(tokenizer_file)
+    return [out, beside] if vocabulary else [out]
+
+
+def _check_settings(checkpoint: Checkpoint, vocabulary: Tokenizer | None) -> None:
+    config = checkpoint.config
+    fixed = {"n_inner": 4 * config.n_embd, "layer_norm_epsilon": 1e-5}
+    if vocabulary is None:
+        fixed["eot_token"] = default_eot(config.vocab_size)
+    elif not config.eot_token < vocabulary.size <= config.vocab_size:
+        raise InputError(
+            f"{vocabulary.path} has {vocabulary.size} tokens, which does not fit {checkpoint.name} "
+            f"({config.vocab_size} ids, end-of-text {config.eot_token})"
+        )
+    for name, value in fixed.items():
+        if (found := getattr(config, name)) != value:
+            raise FormatError(f"{checkpoint.name}: {name} is {found}, but llm.c's format holds only {value}")
+
+
+def _check_destination(out: Path, sources: list[Path]) -> None:
+    if out.name.lower() == LLMC_FILENAME:
+        raise InputError(f"{out}: that name is kept for the tokenizer")
+    with file_errors(out, "write"):
+        if out.exists() and any(out.samefile(path) for path in sources):
+            raise InputError(f"{out} is one of the files being converted: choose another name")
