@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.20...4.0)
+project(gpt2asm LANGUAGES ASM)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  set(isa arm64)
+else()
+  set(isa ${CMAKE_SYSTEM_PROCESSOR})
+endif()
+
+file(GLOB common_sources CONFIGURE_DEPENDS asm/common/*.S) # a glob's result is sorted
+file(GLOB isa_sources CONFIGURE_DEPENDS asm/${isa}/*.S)
+if(NOT isa_sources)
+  message(FATAL_ERROR "gpt2asm has no kernels for ${CMAKE_SYSTEM_PROCESSOR}")
+endif()
+
+# With ASM as the only language, CMake's own link rule can be empty and still succeed.
+if(APPLE)
+  set(shared "-dynamiclib -install_name @rpath/libgpt2asm.dylib")
+else()
+  set(shared "-shared -nostartfiles") # start files would bring in compiled C, and can turn BTI off
+endif()
+set(CMAKE_ASM_CREATE_SHARED_LIBRARY
+    "<CMAKE_ASM_COMPILER> <LANGUAGE_COMPILE_FLAGS> ${shared} <LINK_FLAGS> -o <TARGET> <OBJECTS> <LINK_LIBRARIES>")
+set(CMAKE_SKIP_RPATH ON) # installing must not edit the library, which on macOS is already signed
+
+add_library(gpt2asm SHARED ${common_sources} ${isa_sources})
+target_include_directories(gpt2asm PRIVATE asm)
+
+if(NOT APPLE)
+  # glibc refuses a library that wants an executable stack, and a kernel with 64K pages
+  # refuses segments that are aligned to less.
+  target_link_options(gpt2asm PRIVATE -Wl,-z,defs,-z,now,-z,relro,-z,noexecstack,-z,max-page-size=65536)
+  if(GPT2A_GLIBC_BASE)
+    include(cmake/glibc_stubs.cmake)
+    target_link_libraries(gpt2asm PRIVATE pthread_stub c_stub)
+  else()
+    target_link_libraries(gpt2asm PRIVATE pthread)
+  endif()
+endif()
+
+install(FILES $<TARGET_FILE:gpt2asm> DESTINATION gpt2asm/_engine)

@@ -1,0 +1,6 @@
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(triple aarch64-linux-gnu)
+set(GPT2A_GLIBC_BASE GLIBC_2.17)
+set(GPT2A_GLIBC_COND GLIBC_2.17)
+include(${CMAKE_CURRENT_LIST_DIR}/llvm.cmake)

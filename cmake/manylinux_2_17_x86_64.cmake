@@ -1,0 +1,6 @@
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR x86_64)
+set(triple x86_64-linux-gnu)
+set(GPT2A_GLIBC_BASE GLIBC_2.2.5)
+set(GPT2A_GLIBC_COND GLIBC_2.3.2)
+include(${CMAKE_CURRENT_LIST_DIR}/llvm.cmake)

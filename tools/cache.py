@@ -1,0 +1,63 @@
+"""Folders that are filled once and then shared by every run and every checkout.
+
+noxfile.py imports this module, so it needs only the standard library.
+"""
+
+import fcntl
+import hashlib
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+
+def say(message: str) -> None:
+    """Report progress on standard error, which keeps standard output for the program being run."""
+    print(f"tools > {message}", file=sys.stderr, flush=True)
+
+
+def call(*command: str | Path) -> None:
+    """Run a command quietly. If it fails, show what it printed and exit."""
+    result = subprocess.run(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    if result.returncode:
+        sys.exit(f"{result.stdout}{' '.join(map(str, command))} exited with status {result.returncode}")
+
+
+def cached(name: str, recipe: Sequence[str], fill: Callable[[Path], None]) -> Path:
+    """Return the folder for `recipe`, calling `fill` on it first unless an earlier run completed it.
+
+    Environments record their own path, so a folder is filled in place and marked when it is whole.
+    """
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpt2asm-tools"
+    digest = hashlib.sha256(repr([platform.machine(), *recipe]).encode()).hexdigest()
+    folder = root / f"{name}-{digest[:12]}"
+    complete = folder / ".complete"
+    root.mkdir(parents=True, exist_ok=True)
+    with folder.with_suffix(".lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say(f"Waiting for another run to install {name}")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        if not complete.exists():
+            say(f"Installing {name} into {folder}, once: {', '.join(recipe)}")
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            fill(folder)
+            complete.touch()
+    return folder
+
+
+def environment(name: str, requirements: Sequence[str]) -> Path:
+    """Return the `bin` folder of a virtual environment that holds `requirements`."""
+
+    def fill(folder: Path) -> None:
+        call(sys.executable, "-m", "venv", folder)
+        call(folder / "bin/python", "-m", "pip", "install", *requirements)
+
+    return cached(name, [os.path.realpath(sys.executable), *requirements], fill) / "bin"

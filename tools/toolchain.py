@@ -1,0 +1,93 @@
+"""Pinned LLVM, qemu and arm64 CPython from conda-forge, installed on first use and without root."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import rattler
+
+from tools.cache import cached, call
+
+LLVM = ["clang-22==22.1.0", "lld==22.1.0", "llvm-tools==22.1.0"]
+QEMU = ["qemu-execve-aarch64==10.2.2"]
+CPYTHON = "python==3.12.13"
+PYTHON = "python3.12"
+GLIBC_MINOR = 28
+SYSROOT = "aarch64-conda-linux-gnu/sysroot"
+
+
+def _install(prefix: Path, specs: Sequence[str], subdir: rattler.Subdir | None = None) -> None:
+    """Install conda packages into `prefix`, for this machine unless `subdir` names another."""
+    subdir = subdir or rattler.Subdir.current()
+
+    async def solve_and_install() -> None:
+        records = await rattler.solve(
+            ["conda-forge"],
+            specs,
+            platforms=[subdir, "noarch"],
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, platform=subdir, execute_link_scripts=False)
+
+    asyncio.run(solve_and_install())
+
+
+def llvm() -> Path:
+    """Return the folder that holds clang, ld.lld, llvm-mca and the rest, under their plain names."""
+    if folder := os.environ.get("GPT2A_LLVM"):
+        return Path(folder)
+
+    def fill(prefix: Path) -> None:
+        _install(prefix, LLVM)
+        (prefix / "bin/clang").symlink_to("clang-22")
+
+    return cached("llvm", LLVM, fill) / "bin"
+
+
+def qemu() -> Path:
+    """Return qemu's user-mode emulator for arm64."""
+    if program := os.environ.get("GPT2A_QEMU"):
+        return Path(program)
+    return cached("qemu", QEMU, lambda prefix: _install(prefix, QEMU)) / "bin/qemu-execve-aarch64"
+
+
+def host_python() -> Path:
+    """Return the arm64 CPython's twin for this machine, which does its installing and byte-compiling."""
+
+    def fill(prefix: Path) -> None:
+        _install(prefix, [CPYTHON])
+        call(prefix / "bin" / PYTHON, "-m", "ensurepip")
+
+    return cached("host-python", [CPYTHON], fill) / "bin" / PYTHON
+
+
+def byte_compile(folder: Path) -> None:
+    """Write the .pyc files that the arm64 CPython would take far longer to write under qemu."""
+    call(host_python(), "-m", "compileall", "-q", "-j0", "-x", "/tests?/", folder)
+
+
+def arm64_python() -> Path:
+    """Return the prefix of an arm64 CPython, with its C library in `SYSROOT`."""
+    specs = [CPYTHON, f"sysroot_linux-aarch64==2.{GLIBC_MINOR}"]
+
+    def fill(prefix: Path) -> None:
+        _install(prefix, specs, rattler.Subdir("linux-aarch64"))
+        byte_compile(prefix / "lib" / PYTHON)
+        # qemu looks on the host for what the sysroot lacks. On an arm64 host, the host's
+        # ld.so.cache would pair its own libc with the sysroot's loader.
+        (prefix / SYSROOT / "etc").mkdir(exist_ok=True)
+        (prefix / SYSROOT / "etc/ld.so.cache").touch()
+
+    return cached("arm64-python", specs, fill)
+
+
+def arm64_packages(requirements: Sequence[str]) -> Path:
+    """Return a folder that holds `requirements` for the arm64 CPython."""
+    tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, GLIBC_MINOR + 1))]
+    options = ["--only-binary=:all:", *(f"--platform={tag}_aarch64" for tag in tags)]
+
+    def fill(folder: Path) -> None:
+        call(host_python(), "-m", "pip", "install", *options, "--target", folder, *requirements)
+
+    return cached("arm64-packages", [CPYTHON, *requirements], fill)
