@@ -2,4 +2,4 @@
 # They come from the folder GPT2A_LLVM, or else from PATH.
 find_program(CMAKE_ASM_COMPILER clang HINTS ${GPT2A_LLVM} REQUIRED)
 set(CMAKE_ASM_FLAGS_INIT "--target=${triple}")
-set(CMAKE_SHARED_LINKER_FLAGS_INIT "-fuse-ld=lld -nostdlib")
+add_link_options(-fuse-ld=lld -nostdlib) # an ASM-only project ignores CMAKE_SHARED_LINKER_FLAGS_INIT

@@ -5,5 +5,4 @@ include(${CMAKE_CURRENT_LIST_DIR}/llvm.cmake)
 
 # CMake insists on this tool for Darwin, though the build never runs it.
 find_program(CMAKE_INSTALL_NAME_TOOL llvm-install-name-tool HINTS ${GPT2A_LLVM} REQUIRED)
-string(APPEND CMAKE_SHARED_LINKER_FLAGS_INIT
-       " -Wl,-adhoc_codesign -L\"${CMAKE_CURRENT_LIST_DIR}/../macos_sdk_stub\" -lSystem")
+add_link_options(-Wl,-adhoc_codesign ${CMAKE_CURRENT_LIST_DIR}/../macos_sdk_stub/libSystem.tbd)
