@@ -23,7 +23,7 @@ def locate(source: Source) -> Path | str:
     name = os.fspath(source) if isinstance(source, os.PathLike) else source
     if not isinstance(name, str) or not name or "\0" in name:
         raise InputError(f"expected a path or a hub name, got {source!r}")
-    path = Path(os.path.expanduser(name))
+    path = Path(name).expanduser() if name.startswith("~/") else Path(name)
     with file_errors(path):
         if path.exists():
             return path
@@ -32,7 +32,7 @@ def locate(source: Source) -> Path | str:
             return _SHORT_NAMES[name]
         match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", name, re.ASCII)
         # A file's suffix, or a local folder with the owner's name, shows that a path was meant.
-        if match and not name.endswith(_FILE_SUFFIXES) and not os.path.isdir(match[1]):
+        if match and not name.endswith(_FILE_SUFFIXES) and not Path(match[1]).is_dir():
             return name
     raise FileError(f"{name}: no such file or folder")
 

@@ -1,181 +1,130 @@
-"""Text to token ids and back: byte-level BPE, from llm.c's file or from Hugging Face's."""
+"""Text to token ids and back: byte-level BPE, from llm.c's file or from Hugging Face's.
+
+tiktoken does the merging. It needs only each token's bytes in the order that they were learnt, which is all
+that llm.c's file holds, so every kind of file takes the same way through.
+"""
 
 from __future__ import annotations
 
-import json
-from abc import ABC, abstractmethod
-from collections.abc import Iterable
+import codecs
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-
-import tokenizers
-from tokenizers.models import BPE
-from tokenizers.pre_tokenizers import ByteLevel
+from typing import TYPE_CHECKING, Any
 
 from . import _hub
 from ._errors import FileError, FormatError, InputError
-from ._files import file_errors, read_json, read_start, read_text, wrong_kind
+from ._files import file_errors, read_json, read_text
 from ._llmc_header import HEADER_BYTES, Kind, kind_of, pack_header, read_header
+
+if TYPE_CHECKING:
+    import tiktoken
 
 LLMC_FILENAME = "gpt2_tokenizer.bin"
 GPT2_EOT = 50256
 _EOT_TEXT = "<|endoftext|>"
 
-# Byte-level BPE spells a visible Latin-1 byte as itself, and the other bytes, in order, from U+0100 on.
-_INVISIBLE = (*range(0x21), *range(0x7F, 0xA1), 0xAD)
-_LETTER_OF = {byte: byte for byte in range(256)} | {byte: 0x100 + i for i, byte in enumerate(_INVISIBLE)}
-_BYTE_OF = {chr(letter): byte for byte, letter in _LETTER_OF.items()}
+# GPT-2's rule for cutting a text into the pieces that are merged separately.
+_PIECE = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+# The look-ahead above keeps a stack entry for each character, and tiktoken aborts at a million.
+_LONGEST_SPACE = 500_000
+
+# Hugging Face's files spell a visible Latin-1 byte as itself, and the other bytes, in order, from U+0100 on.
+_INVISIBLE = bytes([*range(0x21), *range(0x7F, 0xA1), 0xAD])
+_LETTERS = "".join(chr(0x100 + _INVISIBLE.index(b) if b in _INVISIBLE else b) for b in range(256))
 
 
-class Tokenizer(ABC):
-    """A vocabulary with ids from 0 to `size` - 1, read from `path`."""
+@dataclass(frozen=True, eq=False)
+class Tokenizer:
+    """A byte-level BPE vocabulary, read from `path`."""
 
     path: Path
-    size: int
     eot_token: int
+    tokens: Sequence[bytes] = field(repr=False)  # by id
+    ranked: Sequence[int] = field(repr=False)  # the ids that BPE can produce, earliest merge first
+    added: Mapping[str, int] = field(default_factory=dict)  # tokens that are matched whole, before BPE
+    add_prefix_space: bool = False
+
+    @property
+    def size(self) -> int:
+        """The number of ids."""
+        return len(self.tokens)
 
     def encode(self, text: str) -> list[int]:
         """Return the ids of a text. No token is added, and a typed `<|endoftext|>` is ordinary text."""
-        if not isinstance(text, str):
-            raise InputError(f"expected a string to encode, got {type(text).__name__}")
-        try:
-            data = text.encode()
-        except UnicodeEncodeError as error:
-            raise InputError(
-                f"the text is not valid Unicode: it has a lone surrogate, {text[error.start]!r}, "
-                f"at character {error.start}"
-            ) from None
-        for byte in self._missing_bytes:  # the library would drop these in silence
-            if byte in data:
-                raise InputError(f"{self.path} has no token for the byte {byte:#04x} in this text")
-        ids: list[int] = self._encoder.encode(text, add_special_tokens=False).ids
+        self._check(text)
+        parts = self._added_pattern.split(text) if self.added else [text]
+        ids = self._merge(parts[0])
+        for token, part in zip(parts[1::2], parts[2::2], strict=True):
+            ids += [self.added[token], *self._merge(part)]
         return ids
 
     def token_bytes(self, token: int) -> bytes:
         """Return a token's bytes, which may start or end inside a character."""
         if not 0 <= token < self.size:
             raise InputError(f"token id {token} is out of range: {self.path} has ids 0 to {self.size - 1}")
-        return self._bytes(token)
+        return self.tokens[token]
 
     def decode(self, ids: Iterable[int]) -> str:
         """Return the text of some ids, with U+FFFD for bytes that are not UTF-8."""
         return b"".join(map(self.token_bytes, ids)).decode(errors="replace")
 
     def to_llmc(self, eot_token: int) -> bytes:
-        """Return llm.c's tokenizer file for this vocabulary."""
-        tokens = [self._bytes(token) for token in range(self.size)]
-        if not all(0 < len(token) < 256 for token in tokens):
-            raise FormatError(f"{self.path}: llm.c's format holds only tokens of 1 to 255 bytes")
-        header = pack_header(Kind.TOKENIZER, 2, self.size, eot_token)
-        return header + b"".join(bytes([len(token)]) + token for token in tokens)
-
-    @property
-    @abstractmethod
-    def _encoder(self) -> tokenizers.Tokenizer: ...
-
-    @abstractmethod
-    def _bytes(self, token: int) -> bytes: ...
-
-    @cached_property
-    def _missing_bytes(self) -> list[int]:
-        return [byte for letter, byte in _BYTE_OF.items() if self._encoder.token_to_id(letter) is None]
-
-
-class _LlmcTokenizer(Tokenizer):
-    """llm.c's file, which lists each token's bytes and has no merges."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.size, self.eot_token = read_llmc_header(path)
-        with file_errors(path):
-            data = path.read_bytes()
-        self._tokens: list[bytes] = []
-        end = HEADER_BYTES
-        while end < len(data):
-            start, end = end + 1, end + 1 + data[end]
-            self._tokens.append(data[start:end])
-        if end != len(data) or len(self._tokens) != self.size:
-            raise FormatError(f"{path}: truncated or damaged: its header describes {self.size:,} tokens")
-
-    @cached_property
-    def _encoder(self) -> tokenizers.Tokenizer:
-        """Recover the merges, given that a token's id is its rank.
-
-        Every way to cut a token in two is listed. That is harmless: BPE treats the bytes of two neighbours
-        as it would treat them alone, so the only cut that it ever meets is the one that was learnt.
-        """
-        vocab = {
-            data.decode("latin-1").translate(_LETTER_OF): token
-            for token, data in enumerate(self._tokens)
-            if token != self.eot_token or len(data) == 1
-        }
-        merges = [
-            (word[:cut], word[cut:])
-            for word in vocab
-            for cut in range(1, len(word))
-            if word[cut:] in vocab and word[:cut] in vocab
-        ]
-        return _gpt2_encoder(vocab, merges)
-
-    def _bytes(self, token: int) -> bytes:
-        return self._tokens[token]
-
-
-class _HuggingFaceTokenizer(Tokenizer):
-    """A tokenizer.json, or a vocab.json with its merges.txt."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        try:
-            encoder = _read_vocab_and_merges(path) if path.name.endswith("vocab.json") else _read_json(path)
-        except (FileError, FormatError):
-            raise
-        except Exception as error:  # the library raises plain Exceptions
-            cause = str(error).partition("\n")[0]
-            raise FormatError(f"{path}: truncated, or not a BPE tokenizer: {cause}") from error
-        encoder.no_padding()
-        encoder.no_truncation()
-        encoder.model.dropout = None
-        encoder.encode_special_tokens = True
-        eot = encoder.token_to_id(_EOT_TEXT)
-        if eot is not None:
-            encoder.add_special_tokens([_EOT_TEXT])
-        self._loaded = encoder
-        self._added = {token: added.content for token, added in encoder.get_added_tokens_decoder().items()}
-        self.size = max(encoder.get_vocab_size(with_added_tokens=False), max(self._added, default=-1) + 1)
-        self.eot_token = self.size - 1 if eot is None else eot
-
-    def to_llmc(self, eot_token: int) -> bytes:
-        """Return llm.c's tokenizer file, unless it would encode some text differently."""
-        settings = json.loads(self._loaded.to_str())
-        splitter, model = settings["pre_tokenizer"], settings["model"]
-        ranks = [model["vocab"][left + right] for left, right in model["merges"]]
+        """Return llm.c's tokenizer file, unless that would encode some text differently."""
+        merged = [token for token in self.ranked if len(self.tokens[token]) > 1]
         extras = {
-            "a normalizer": settings["normalizer"],
-            "add_prefix_space": splitter.get("add_prefix_space"),
-            "its pre_tokenizer": splitter["type"] != "ByteLevel" or not splitter["use_regex"],
-            "added tokens": any(not token["special"] for token in settings["added_tokens"]),
-            "ids that are not in the order of the merges": ranks != sorted(ranks),
+            "add_prefix_space": self.add_prefix_space,
+            "added tokens": self.added,
+            "ids that are not in the order of the merges": merged != sorted(merged),
+            "an empty token, or one over 255 bytes": not all(0 < len(data) < 256 for data in self.tokens),
         }
         for extra, present in extras.items():
             if present:
                 raise FormatError(f"{self.path}: llm.c's format cannot hold {extra}")
-        return super().to_llmc(eot_token)
+        header = pack_header(Kind.TOKENIZER, 2, self.size, eot_token)
+        return header + b"".join(bytes([len(data)]) + data for data in self.tokens)
 
-    @property
-    def _encoder(self) -> tokenizers.Tokenizer:
-        return self._loaded
-
-    def _bytes(self, token: int) -> bytes:
-        if token in self._added:
-            return self._added[token].encode()
-        word = self._loaded.id_to_token(token)
-        if word is None:
-            raise FormatError(f"{self.path}: its vocabulary skips the id {token}")
+    def _check(self, text: str) -> None:
+        if not isinstance(text, str):
+            raise InputError(f"expected a string to encode, got {type(text).__name__}")
         try:
-            return bytes(_BYTE_OF[letter] for letter in word)
-        except KeyError:  # a special token, spelt as plain text
-            return str(word).encode()
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise InputError(
+                f"the text is not valid Unicode: it has a lone surrogate, {text[error.start]!r}, "
+                f"at character {error.start}"
+            ) from None
+        if len(text) > _LONGEST_SPACE and re.search(rf"(?<!\s)\s{{{_LONGEST_SPACE + 1}}}", text):
+            raise InputError(f"the text has more than {_LONGEST_SPACE:,} white-space characters in a row")
+
+    def _merge(self, text: str) -> list[int]:
+        if not text:
+            return []
+        if self.add_prefix_space and not text.startswith(" "):
+            text = " " + text
+        if self._missing_bytes and (missing := self._missing_bytes.intersection(text.encode())):
+            raise InputError(f"{self.path} has no token for the byte {min(missing):#04x} in this text")
+        return [self.ranked[rank] for rank in self._encoding.encode_ordinary(text)]
+
+    @cached_property
+    def _ranks(self) -> dict[bytes, int]:
+        return {self.tokens[token]: rank for rank, token in enumerate(self.ranked)}
+
+    @cached_property
+    def _missing_bytes(self) -> set[int]:
+        return {byte for byte in range(256) if bytes([byte]) not in self._ranks}
+
+    @cached_property
+    def _encoding(self) -> tiktoken.Encoding:
+        import tiktoken  # decoding alone does without it
+
+        return tiktoken.Encoding("gpt2asm", pat_str=_PIECE, mergeable_ranks=self._ranks, special_tokens={})
+
+    @cached_property
+    def _added_pattern(self) -> re.Pattern[str]:
+        return re.compile(f"({'|'.join(map(re.escape, sorted(self.added, key=len, reverse=True)))})")
 
 
 def open_tokenizer(source: _hub.Source) -> Tokenizer:
@@ -184,11 +133,14 @@ def open_tokenizer(source: _hub.Source) -> Tokenizer:
     path = place if isinstance(place, Path) and not place.is_dir() else find_tokenizer(place)
     if path is None:
         raise FileError(f"{place} has no tokenizer.json, vocab.json with merges.txt, or {LLMC_FILENAME}")
-    if path.name.endswith("merges.txt"):
-        path = path.with_name(path.name.removesuffix("merges.txt") + "vocab.json")
-    if path.suffix == ".json" and kind_of(path) is None:
-        return _HuggingFaceTokenizer(path)
-    return _LlmcTokenizer(path)
+    if kind_of(path) or path.suffix not in (".json", ".txt"):
+        return _read_llmc(path)
+    try:
+        if pair := re.fullmatch(r"(.*)(vocab\.json|merges\.txt)", path.name):
+            return _read_pair(path.with_name(f"{pair[1]}vocab.json"), path.with_name(f"{pair[1]}merges.txt"))
+        return _read_tokenizer_json(path)
+    except (KeyError, TypeError, AttributeError) as error:  # valid JSON, in some other shape
+        raise FormatError(f"{path}: expected a byte-level BPE tokenizer, but met {error!r}") from error
 
 
 def find_tokenizer(place: Path | str) -> Path | None:
@@ -196,7 +148,7 @@ def find_tokenizer(place: Path | str) -> Path | None:
     if path := _hub.find(place, "tokenizer.json"):
         return path
     if (path := _hub.find(place, "vocab.json")) and _hub.find(place, "merges.txt", beside=path):
-        _hub.find(place, "added_tokens.json", beside=path)
+        _hub.find(place, "added_tokens.json", beside=path)  # downloaded here, for _read_pair
         return path
     return _hub.find(place, LLMC_FILENAME)
 
@@ -211,41 +163,90 @@ def read_llmc_header(path: Path) -> tuple[int, int]:
     return size, eot_token
 
 
-def _gpt2_encoder(vocab: dict[str, int], merges: list[tuple[str, str]]) -> tokenizers.Tokenizer:
-    encoder = tokenizers.Tokenizer(BPE(vocab, merges))
-    encoder.pre_tokenizer = ByteLevel(add_prefix_space=False)
-    return encoder
+def _read_llmc(path: Path) -> Tokenizer:
+    size, eot_token = read_llmc_header(path)
+    with file_errors(path):
+        data = path.read_bytes()
+    tokens = []
+    end = HEADER_BYTES
+    while end < len(data):
+        start, end = end + 1, end + 1 + data[end]
+        tokens.append(data[start:end])
+    if end != len(data) or len(tokens) != size:
+        raise FormatError(f"{path}: truncated or damaged: its header describes {size:,} tokens")
+    # A token's id is its rank. BPE never makes <|endoftext|>, since no piece holds all of it.
+    return Tokenizer(path, eot_token, tokens, range(size))
 
 
-def _read_json(path: Path) -> tokenizers.Tokenizer:
-    if b"{" not in read_start(path, 64)[0]:
-        raise wrong_kind(path, "a tokenizer in JSON")
-    encoder = tokenizers.Tokenizer.from_str(read_text(path))
-    splitter = encoder.pre_tokenizer
-    if not isinstance(encoder.model, BPE) or splitter is None or b"ByteLevel" not in splitter.__getstate__():
-        raise FormatError(f"{path}: expected byte-level BPE, found another kind of tokenizer")
-    return encoder
+def _read_tokenizer_json(path: Path) -> Tokenizer:
+    settings = read_json(path)
+    model, splitter = settings["model"], settings["pre_tokenizer"] or {}
+    added = [token for token in settings.get("added_tokens", ()) if not token["special"]]
+    unsupported = {
+        "model": model.get("type", "BPE") != "BPE",
+        "normalizer": settings.get("normalizer"),
+        "pre_tokenizer": splitter.get("type") != "ByteLevel" or not splitter.get("use_regex", True),
+        **{name: model.get(name) for name in ("continuing_subword_prefix", "end_of_word_suffix")},
+        **{name: any(token.get(name) for token in added) for name in ("lstrip", "rstrip", "single_word")},
+    }
+    for name, present in unsupported.items():
+        if present:
+            raise FormatError(f"{path}: its {name} setting is not that of GPT-2's byte-level BPE")
+    return _assemble(
+        path,
+        model["vocab"],
+        (merge.replace(" ", "") if isinstance(merge, str) else "".join(merge) for merge in model["merges"]),
+        whole={token["content"]: token["id"] for token in settings.get("added_tokens", ())},
+        matched=(token["content"] for token in added),
+        add_prefix_space=bool(splitter.get("add_prefix_space")),
+    )
 
 
-def _read_vocab_and_merges(path: Path) -> tokenizers.Tokenizer:
-    vocab = read_json(path)
-    merges_path = path.with_name(path.name.removesuffix("vocab.json") + "merges.txt")
-    merges = []
+def _read_pair(vocab_path: Path, merges_path: Path) -> Tokenizer:
+    vocab = read_json(vocab_path)
+    merged = []
     for number, line in enumerate(read_text(merges_path).split("\n"), 1):
         pair = line.split()
-        if len(pair) == 2 and pair[0] in vocab and pair[1] in vocab and "".join(pair) in vocab:
-            merges.append((pair[0], pair[1]))
+        if len(pair) == 2 and (word := "".join(pair)) in vocab:
+            merged.append(word)
         elif pair and not line.startswith("#version"):
-            raise FormatError(f"{merges_path}, line {number}: expected two tokens of {path.name} that merge")
+            raise FormatError(f"{merges_path}, line {number}: expected two halves of a token in {vocab_path}")
     # The file has no count, so a cut shows only in the tokens that it no longer makes.
-    unmade = vocab.keys() - {left + right for left, right in merges}
-    for word in unmade:
+    for word in sorted(vocab.keys() - merged):
         if any(word[:cut] in vocab and word[cut:] in vocab for cut in range(1, len(word))):
             raise FormatError(f"{merges_path}: truncated: no merge makes the token {word!r}")
-    encoder = _gpt2_encoder(vocab, merges)
-    if added_path := _hub.find(path.parent, "added_tokens.json"):
-        added = read_json(added_path)
-        encoder.add_tokens(sorted(added, key=added.__getitem__))
-        if any(encoder.token_to_id(text) != token for text, token in added.items()):
-            raise FormatError(f"{added_path}: its ids do not follow on from those of {path.name}")
-    return encoder
+    added_path = _hub.find(vocab_path.parent, "added_tokens.json")
+    added = read_json(added_path) if added_path else {}
+    return _assemble(vocab_path, vocab, merged, whole=added, matched=added, add_prefix_space=False)
+
+
+def _assemble(
+    path: Path,
+    vocab: Mapping[str, Any],
+    merged: Iterable[str],
+    *,
+    whole: Mapping[str, Any],
+    matched: Iterable[str],
+    add_prefix_space: bool,
+) -> Tokenizer:
+    """Build from Hugging Face's parts. `whole` are spelt as plain text, and `matched` are sought in texts."""
+    ids = sorted({*vocab.values(), *whole.values()})
+    if not ids or ids != list(range(len(ids))):
+        raise FormatError(f"{path}: expected a vocabulary whose ids count up from 0")
+    byte_of = {ord(letter): byte for byte, letter in enumerate(_LETTERS)}
+    tokens = [b""] * len(ids)
+    for word, token in vocab.items():
+        try:
+            tokens[token] = codecs.charmap_encode(word, "strict", byte_of)[0]
+        except UnicodeEncodeError:  # a special token, in plain text
+            tokens[token] = word.encode(errors="replace")
+    ranked = [vocab[letter] for letter in _LETTERS if letter in vocab]
+    if not ranked:
+        raise FormatError(f"{path}: expected byte-level BPE, found no token for any byte")
+    for text, token in whole.items():
+        if vocab.get(text) != token:
+            tokens[token] = text.encode(errors="replace")
+    ranked += dict.fromkeys(map(vocab.__getitem__, merged))
+    eot_token = whole.get(_EOT_TEXT, vocab.get(_EOT_TEXT, len(ids) - 1))
+    added = {text: whole[text] for text in matched if text not in ("", _EOT_TEXT)}
+    return Tokenizer(path, eot_token, tokens, ranked, added, add_prefix_space)
