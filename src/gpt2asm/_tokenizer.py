@@ -182,10 +182,14 @@ def _read_tokenizer_json(path: Path) -> Tokenizer:
     settings = read_json(path)
     model, splitter = settings["model"], settings["pre_tokenizer"] or {}
     added = [token for token in settings.get("added_tokens", ()) if not token["special"]]
+    if model.get("byte_level"):  # version 2.0 of the format spells the rule out
+        cuts_as_gpt2 = splitter.get("pattern", {}).get("Regex", {}).get("pattern") == _PIECE
+    else:
+        cuts_as_gpt2 = splitter.get("type") == "ByteLevel" and splitter.get("use_regex", True)
     unsupported = {
         "model": model.get("type", "BPE") != "BPE",
         "normalizer": settings.get("normalizer"),
-        "pre_tokenizer": splitter.get("type") != "ByteLevel" or not splitter.get("use_regex", True),
+        "pre_tokenizer": not cuts_as_gpt2,
         **{name: model.get(name) for name in ("continuing_subword_prefix", "end_of_word_suffix")},
         **{name: any(token.get(name) for token in added) for name in ("lstrip", "rstrip", "single_word")},
     }

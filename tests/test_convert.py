@@ -1,0 +1,102 @@
+"""`convert` writes llm.c's exact bytes, or else leaves every file as it was."""
+
+import dataclasses
+import errno
+import hashlib
+import os
+
+import pytest
+import tiny
+
+from gpt2asm._errors import FileError, FormatError, InputError
+from gpt2asm._formats import convert
+
+pytestmark = pytest.mark.portable
+
+WEIGHTS = tiny.random_weights()
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def source(tmp_path):
+    folder = tiny.write_huggingface(tmp_path / "source", WEIGHTS)
+    tiny.write_tokenizer(folder / "gpt2_tokenizer.bin", 300)
+    return folder
+
+
+@pytest.mark.real
+def test_gpt2_has_llmcs_checksums(tmp_path):
+    sums = {}
+    for path in convert("gpt2", tmp_path / "gpt2_124M.bin"):
+        sums[path.name] = hashlib.sha256(path.read_bytes()).hexdigest()
+        path.unlink()
+    assert sums == {
+        "gpt2_124M.bin": "3da8b207584030bcdcd207cf7a99952e3421dce92da218b351071857511bf162",
+        "gpt2_tokenizer.bin": "6f3abc21e444e4e8300e225f4e03da48ea121cf17e30f67009b8dad7a66c2f13",
+    }
+
+
+@pytest.mark.parametrize("folder", [".", "source"])
+def test_tiny_model(tmp_path, source, folder):
+    checkpoint, tokenizer = convert(source, tmp_path / folder / "out.bin")
+    assert checkpoint.read_bytes() == tiny.write_llmc(tmp_path / "a", WEIGHTS).read_bytes()
+    assert tokenizer.read_bytes() == tiny.write_tokenizer(tmp_path / "b", 300).read_bytes()
+
+
+def test_without_a_tokenizer(tmp_path, source):
+    (source / "gpt2_tokenizer.bin").unlink()
+    assert convert(source, tmp_path / "out.bin") == [tmp_path / "out.bin"]
+
+
+@pytest.mark.parametrize(
+    ("out", "error"),
+    [
+        ("source/model.safetensors", InputError),
+        ("link/config.json", InputError),
+        ("gpt2_tokenizer.bin", InputError),
+        ("other/out.bin", FileError),
+        ("absent/out.bin", FileError),
+        ("source", FileError),
+    ],
+)
+def test_no_other_file_is_harmed(tmp_path, source, out, error):
+    (tmp_path / "link").symlink_to(source)
+    (tmp_path / "other").mkdir()
+    tiny.write_tokenizer(tmp_path / "other" / "gpt2_tokenizer.bin", 280)
+    before = contents(tmp_path)
+    with pytest.raises(error):
+        convert(source, tmp_path / out)
+    assert contents(tmp_path) == before
+
+
+def test_a_full_disk_keeps_the_old_file(tmp_path, source, monkeypatch):
+    def fail(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (tmp_path / "out.bin").write_bytes(b"old")
+    before = contents(tmp_path)
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(FileError, match=r"cannot write .*No space left"):
+        convert(source, tmp_path / "out.bin")
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("weights", "settings", "cause"),
+    [
+        (dataclasses.replace(WEIGHTS, head=-WEIGHTS.wte), {}, "untied"),
+        (WEIGHTS, {"layer_norm_epsilon": 1e-3}, "layer_norm_epsilon"),
+        (WEIGHTS, {"eos_token_id": 0}, "eot_token"),
+    ],
+)
+def test_what_the_format_cannot_hold_is_refused(tmp_path, weights, settings, cause):
+    with pytest.raises(FormatError, match=cause):
+        convert(tiny.write_huggingface(tmp_path, weights, **settings), tmp_path / "out.bin")
+
+
+def test_a_tokenizer_that_does_not_fit(tmp_path, source):
+    with pytest.raises(InputError, match="400 tokens"):
+        convert(source, tmp_path / "out.bin", tokenizer=tiny.write_tokenizer(tmp_path / "large.bin", 400))
