@@ -10,11 +10,20 @@ class Target:
     tag: str  # the wheel's platform tag
     isa: str  # the folder of asm/ and of tests/native/
     triple: str  # clang's name for it
+    audit_tag: str | None = None  # on Linux, the oldest tag that the imports allow
     test_flags: tuple[str, ...] = ()  # what the C in tests/native/ needs beyond the baseline
 
 
-MANYLINUX_ARM64 = Target("manylinux_2_17_aarch64", "arm64", "aarch64-linux-gnu")
-MANYLINUX_X86_64 = Target("manylinux_2_17_x86_64", "x86_64", "x86_64-linux-gnu", ("-mfma", "-mf16c"))
+MANYLINUX_ARM64 = Target(
+    "manylinux_2_17_aarch64", "arm64", "aarch64-linux-gnu", audit_tag="manylinux_2_17_aarch64"
+)
+MANYLINUX_X86_64 = Target(
+    "manylinux_2_17_x86_64",
+    "x86_64",
+    "x86_64-linux-gnu",
+    audit_tag="manylinux_2_5_x86_64",
+    test_flags=("-mfma", "-mf16c"),
+)
 MACOS_ARM64 = Target("macosx_11_0_arm64", "arm64", "arm64-apple-macos11")
 
 WHEEL_TARGETS = [MANYLINUX_ARM64, MACOS_ARM64]

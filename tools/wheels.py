@@ -28,11 +28,11 @@ def build_wheel(target: Target, source: Path, folder: Path) -> Path:
 
 
 def check_tag(target: Target, wheel: Path) -> None:
-    """Exit unless the library in a Linux wheel has earned the wheel's tag."""
+    """Exit unless auditwheel, which reads the library and not the wheel's name, finds the expected tag."""
     report = subprocess.check_output([sys.executable, "-m", "auditwheel", "show", "--json", wheel])
     found = json.loads(report)["overall_tag"]
-    if found != target.tag:
-        sys.exit(f"{wheel.name}: auditwheel finds {found}, expected {target.tag}")
+    if found != target.audit_tag:
+        sys.exit(f"{wheel.name}: auditwheel finds {found}, expected {target.audit_tag}")
 
 
 def main() -> None:
@@ -45,7 +45,7 @@ def main() -> None:
         call("tar", "-xzf", sdist, "-C", scratch, "--strip-components=1")
         for target in WHEEL_TARGETS:
             wheel = build_wheel(target, Path(scratch), dist)
-            if "linux" in target.tag:
+            if target.audit_tag:
                 check_tag(target, wheel)
     for path in sorted(dist.iterdir()):
         say(f"Wrote {path}")
