@@ -6,7 +6,6 @@ that llm.c's file holds, so every kind of file takes the same way through.
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -34,6 +33,7 @@ _LONGEST_SPACE = 500_000
 # Hugging Face's files spell a visible Latin-1 byte as itself, and the other bytes, in order, from U+0100 on.
 _INVISIBLE = bytes([*range(0x21), *range(0x7F, 0xA1), 0xAD])
 _LETTERS = "".join(chr(0x100 + _INVISIBLE.index(b) if b in _INVISIBLE else b) for b in range(256))
+_SPACE = _LETTERS[ord(" ")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,7 +199,7 @@ def _read_tokenizer_json(path: Path) -> Tokenizer:
     return _assemble(
         path,
         model["vocab"],
-        (merge.replace(" ", "") if isinstance(merge, str) else "".join(merge) for merge in model["merges"]),
+        [merge.replace(" ", "") if isinstance(merge, str) else "".join(merge) for merge in model["merges"]],
         whole={token["content"]: token["id"] for token in settings.get("added_tokens", ())},
         matched=(token["content"] for token in added),
         add_prefix_space=bool(splitter.get("add_prefix_space")),
@@ -237,13 +237,10 @@ def _assemble(
     ids = sorted({*vocab.values(), *whole.values()})
     if not ids or ids != list(range(len(ids))):
         raise FormatError(f"{path}: expected a vocabulary whose ids count up from 0")
-    byte_of = {ord(letter): byte for byte, letter in enumerate(_LETTERS)}
     tokens = [b""] * len(ids)
     for word, token in vocab.items():
-        try:
-            tokens[token] = codecs.charmap_encode(word, "strict", byte_of)[0]
-        except UnicodeEncodeError:  # a special token, in plain text
-            tokens[token] = word.encode(errors="replace")
+        plain = word.replace(_SPACE, " ")  # enough for nearly every word, and start-up waits on this loop
+        tokens[token] = plain.encode() if plain.isascii() else _unspell(word)
     ranked = [vocab[letter] for letter in _LETTERS if letter in vocab]
     if not ranked:
         raise FormatError(f"{path}: expected byte-level BPE, found no token for any byte")
@@ -254,3 +251,10 @@ def _assemble(
     eot_token = whole.get(_EOT_TEXT, vocab.get(_EOT_TEXT, len(ids) - 1))
     added = {text: whole[text] for text in matched if text not in ("", _EOT_TEXT)}
     return Tokenizer(path, eot_token, tokens, ranked, added, add_prefix_space)
+
+
+def _unspell(word: str) -> bytes:
+    try:
+        return bytes(map(_LETTERS.index, word))
+    except ValueError:  # a special token, in plain text
+        return word.encode(errors="replace")
