@@ -1,0 +1,133 @@
+// The head's softmax and loss, without ever storing a row of logits.
+//
+// Kernel gpt2asm_summarise_neon, with Head arguments, is the ending of the head's matmul. Its block is one
+// chunk of ids, with no padding. For each row it keeps the largest logit, the lowest id that has it, the
+// sum of exp(logit - largest), and the target's logit if that is in the chunk.
+//
+// Kernel gpt2asm_loss_neon, with the same arguments, then joins the chunks of each row of its block:
+//   total    = sum over the chunks, in order, of fma(sums[c], exp(maxima[c] - largest), total)
+//   logprobs = (target's logit - largest) - log(total)         in float64, and rounded once
+// It overwrites the maxima.
+#include "arm64/kernel.h"
+#include "constants.h"
+
+values  .req x0                         // the arguments and result of softmax.S
+count   .req x1
+found   .req x15
+head    .req x6                         // Head
+offset  .req x7                         // into the maxima, sums and best
+stride  .req x8                         // of those
+
+function summarise_neon, export=1
+        prologue vectors=1
+        mov     head, args
+        mov     values, scratch
+        mov     count, columns
+        scratch_stride x9, columns
+        ldp     stride, offset, [head, #Head_stride]    // and Head_chunk_ids
+        udiv    offset, column, offset
+        lsl     offset, offset, #2
+        madd    offset, row, stride, offset
+        fmov    s8, #1.0
+L(summarise_row):
+        ldp     x10, x11, [head, #Head_targets]         // and Head_logprobs
+        ldr     x10, [x10, row, lsl #3]
+        sub     x10, x10, column
+        cmp     x10, count
+        b.hs    1f
+        ldr     s0, [values, x10, lsl #2]
+        str     s0, [x11, row, lsl #2]
+1:      ldp     x10, x11, [head, #Head_maxima]          // and Head_sums
+        ldr     x12, [head, #Head_best]
+        bl      row_maximum
+        str     s28, [x10, offset]
+        bl      row_find
+        add     x13, found, column
+        str     w13, [x12, offset]
+        bl      row_exponentials
+        str     s0, [x11, offset]
+
+        add     values, values, x9
+        add     offset, offset, stride
+        add     row, row, #1
+        subs    rows, rows, #1
+        b.ne    L(summarise_row)
+        epilogue
+endfunc
+
+// d0 = log(d0), by the series in constants.h. A NaN stays a NaN. Clobbers x9-x10 and d1-d5.
+.macro log_f64
+        fmov    x9, d0
+        and     x9, x9, #0x7ff0000000000000
+        fmov    d1, x9                          // 2^e
+        fdiv    d0, d0, d1                      // m
+        fmov    d5, #1.0
+        fadd    d1, d0, d5
+        fsub    d0, d0, d5
+        fdiv    d0, d0, d1                      // z
+        fmul    d1, d0, d0
+        movi    d2, #0
+        mov     x10, #LOG_ORDER
+1:      scvtf   d3, x10
+        fdiv    d3, d5, d3
+        fmadd   d2, d2, d1, d3
+        subs    x10, x10, #2
+        b.gt    1b
+        fadd    d0, d0, d0
+        fmul    d0, d0, d2
+        lsr     x9, x9, #52
+        sub     x9, x9, #1023
+        scvtf   d3, x9                          // e
+        mov     x10, #(LOG_LN2 & 0xffff)
+    .irp shift, 16, 32, 48
+        movk    x10, #((LOG_LN2 >> \shift) & 0xffff), lsl #\shift
+    .endr
+        fmov    d4, x10
+        fmadd   d0, d3, d4, d0
+.endm
+
+function loss_neon, export=1
+        prologue vectors=1
+        mov     head, args
+        ldr     stride, [head, #Head_stride]
+        ldr     count, [head, #Head_chunks]
+        fmov    s8, #1.0
+L(loss_row):
+        mul     offset, row, stride
+        ldp     values, x11, [head, #Head_maxima]       // and Head_sums
+        ldr     x12, [head, #Head_best]
+        add     values, values, offset
+        add     x11, x11, offset
+        add     x12, x12, offset
+        bl      row_maximum
+        fcvt    d9, s28
+        bl      row_find
+        ldr     w9, [x12, found, lsl #2]
+        ldp     x13, x14, [head, #Head_logprobs]        // and Head_top
+        str     x9, [x14, row, lsl #3]
+
+        bl      row_exponentials
+        movi    d0, #0
+        mov     x9, #0
+L(join):
+        ldr     s1, [x11, x9, lsl #2]
+        ldr     s2, [values, x9, lsl #2]
+        fmadd   s0, s1, s2, s0
+        add     x9, x9, #1
+        cmp     x9, count
+        b.lo    L(join)
+
+        fcvt    d0, s0
+        log_f64
+        ldr     s1, [x13, row, lsl #2]
+        fcvt    d1, s1
+        fsub    d1, d1, d9
+        fsub    d1, d1, d0
+        fcvt    s1, d1
+        str     s1, [x13, row, lsl #2]
+
+        add     row, row, #1
+        subs    rows, rows, #1
+        b.ne    L(loss_row)
+        epilogue
+endfunc

@@ -1,0 +1,21 @@
+// What the kernels share: their arguments and the form of their scratch. See structs.h.
+#pragma once
+
+#include "arm64/asm.h"
+#include "arm64/lanes.h"
+#include "structs.h"
+
+args    .req x0
+scratch .req x1
+row     .req x2
+rows    .req x3
+column  .req x4
+columns .req x5
+
+// The stride of `count` floats in the scratch: a multiple of 64, and 16 to spare.
+.macro scratch_stride stride, count
+        add     \stride, \count, #63
+        and     \stride, \stride, #-64
+        add     \stride, \stride, #16
+        lsl     \stride, \stride, #2
+.endm

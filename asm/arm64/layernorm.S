@@ -1,0 +1,97 @@
+// Layer normalisation.
+//
+// Kernel gpt2asm_layernorm_neon, with Layernorm arguments. For each row r of the block, with x = in[picks[r]]:
+//   mean   = sum(x) / count
+//   d      = fma(-mean, live, x)                   so padding, which is 0, stays 0 and needs no mask
+//   out[r] = fma(d * (1 / sqrt(sum(d * d) / count + epsilon)), gain, bias)
+// Both sums run over 16 lanes, the second with fused multiply-adds. `out` and `in` are disjoint.
+#include "arm64/kernel.h"
+
+in      .req x6
+out     .req x7
+bytes   .req x8                         // in a row
+at      .req x9                         // offset of the next 16 channels
+live    .req x10
+gain    .req x11
+bias    .req x12
+count   .req s30
+epsilon .req s31
+
+// Load 16 floats of `array`, from offset `at`. Clobbers x13.
+.macro load_at a, b, c, d, array
+        add     x13, \array, at
+        load16  \a, \b, \c, \d, x13
+.endm
+
+.macro repeat_across_row label
+        add     at, at, #64
+        cmp     at, bytes
+        b.lo    \label
+        mov     at, #0
+.endm
+
+function layernorm_neon, export=1
+        ldp     gain, bias, [args, #Layernorm_gain]
+        ldp     live, bytes, [args, #Layernorm_live]
+        lsl     bytes, bytes, #2
+        ldp     count, epsilon, [args, #Layernorm_count]
+        mov     at, #0
+L(row):
+        ldp     out, in, [args, #Layernorm_out]
+        ldp     x13, x14, [args, #Layernorm_stride]     // and Layernorm_picks
+        ldr     x14, [x14, row, lsl #3]
+        madd    out, row, x13, out
+        madd    in, x14, x13, in
+
+        zero16  16, 17, 18, 19
+L(sum):
+        load_at 0, 1, 2, 3, in
+        fadd    v16.4s, v16.4s, v0.4s
+        fadd    v17.4s, v17.4s, v1.4s
+        fadd    v18.4s, v18.4s, v2.4s
+        fadd    v19.4s, v19.4s, v3.4s
+        repeat_across_row L(sum)
+        fold16  16, 17, 18, 19
+        fdiv    s29, s0, count                  // the mean
+
+        zero16  16, 17, 18, 19
+L(centre):
+        load_at 0, 1, 2, 3, in
+        load_at 4, 5, 6, 7, live
+        fmls    v0.4s, v4.4s, v29.s[0]
+        fmls    v1.4s, v5.4s, v29.s[0]
+        fmls    v2.4s, v6.4s, v29.s[0]
+        fmls    v3.4s, v7.4s, v29.s[0]
+        add     x13, out, at
+        store16 0, 1, 2, 3, x13
+        fmla    v16.4s, v0.4s, v0.4s
+        fmla    v17.4s, v1.4s, v1.4s
+        fmla    v18.4s, v2.4s, v2.4s
+        fmla    v19.4s, v3.4s, v3.4s
+        repeat_across_row L(centre)
+        fold16  16, 17, 18, 19
+        fdiv    s0, s0, count                   // the variance
+        fadd    s0, s0, epsilon
+        fsqrt   s0, s0
+        fmov    s29, #1.0
+        fdiv    s29, s29, s0
+
+L(scale):
+        load_at 4, 5, 6, 7, gain
+        load_at 16, 17, 18, 19, bias
+        load_at 0, 1, 2, 3, out
+    .irp vector, v0.4s, v1.4s, v2.4s, v3.4s
+        fmul    \vector, \vector, v29.s[0]
+    .endr
+        fmla    v16.4s, v0.4s, v4.4s
+        fmla    v17.4s, v1.4s, v5.4s
+        fmla    v18.4s, v2.4s, v6.4s
+        fmla    v19.4s, v3.4s, v7.4s
+        store16 16, 17, 18, 19, x13
+        repeat_across_row L(scale)
+
+        add     row, row, #1
+        subs    rows, rows, #1
+        b.ne    L(row)
+        ret
+endfunc

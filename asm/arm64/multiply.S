@@ -1,0 +1,79 @@
+// The loops around the tiles, which serve every arithmetic.
+//
+// void multiply(const Product *product)
+//   Takes the panels in order, and sweeps each down all the rows, so that a panel comes from memory once
+//   and from the cache afterwards. Meanwhile the tiles prefetch the panel that comes next.
+//   Needs at least one row. With no panels it does nothing.
+#include "arm64/tile.h"
+
+table   .req x22                        // the tiles in use, indexed by their rows
+height  .req x23
+done    .req x24                        // panels finished
+width   .req x25                        // panels in this sweep
+row     .req x26                        // rows finished in this sweep
+tiles   .req x27
+
+function multiply
+        prologue saved=9, vectors=1
+        mov     product, x0
+        ldr     tiles, [product, #Product_tiles]
+        ldr     height, [tiles, #Tiles_height]
+        ldr     x0, [product, #Product_rows]
+        add     x0, x0, height
+        sub     x0, x0, #1
+        udiv    x0, x0, height                  // tiles in a sweep
+        add     pace, x0, #STRETCH - 1
+        udiv    pace, pace, x0                  // so that one sweep prefetches one panel
+        mov     done, #0
+        b       L(more_panels)
+
+L(sweep):                                       // x0 = panels left
+        ldr     x1, [product, #Product_rows]
+        ldr     x2, [tiles, #Tiles_wide_rows]
+        add     table, tiles, #Tiles_narrow - 8
+        mov     width, #1
+        cmp     x0, #WIDE_PANELS
+        ccmp    x2, x1, #0, hs
+        b.lo    1f
+        add     table, tiles, #Tiles_wide - 8
+        mov     width, #WIDE_PANELS
+1:      ldp     x1, x2, [product, #Product_panels]
+        ldr     x3, [product, #Product_next]
+        add     x4, done, width
+        madd    coming, x4, x2, x1
+        cmp     x0, width
+        csel    coming, x3, coming, eq
+        mov     row, #0
+        ldr     x4, [product, #Product_rows]
+
+L(tile):                                        // x4 = rows left
+        ldp     out, x5, [product, #Product_out]
+        madd    out, row, x5, out
+        add     out, out, done, lsl #6
+        ldp     start, x5, [product, #Product_start]
+        madd    start, row, x5, start
+        add     start, start, done, lsl #6
+        ldp     in0, x5, [product, #Product_input]
+        madd    in0, row, x5, in0
+        ldp     panel, x5, [product, #Product_panels]
+        madd    panel, done, x5, panel
+        // The last two tiles share their rows evenly: a very short one would wait on its own results.
+        lsr     x5, x4, #1
+        cmp     x5, height
+        csel    x5, x5, height, lo
+        cmp     x4, height
+        csel    x5, x4, x5, ls
+        add     row, row, x5
+        ldr     x5, [table, x5, lsl #3]
+        blr     x5
+        ldr     x4, [product, #Product_rows]
+        subs    x4, x4, row
+        b.ne    L(tile)
+
+        add     done, done, width
+L(more_panels):
+        ldr     x0, [product, #Product_panel_count]
+        subs    x0, x0, done
+        b.ne    L(sweep)
+        epilogue
+endfunc

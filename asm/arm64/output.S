@@ -1,0 +1,101 @@
+// The endings of a matmul. Each takes the sums that `matmul` has just left in the scratch.
+//
+// Kernels with Output arguments. For r < rows and c < columns, out[row + r][column + c] becomes:
+//   gpt2asm_store_neon      sums[r][c]                 for any number of columns
+//   gpt2asm_gelu_neon       gelu(sums[r][c])           for a multiple of 16; constants.h has the error
+//   gpt2asm_residual_neon   itself + sums[r][c]        for a multiple of 16; one rounding
+#include "arm64/kernel.h"
+#include "arm64/exp.h"
+
+out_row    .req x6
+out_stride .req x7
+sum_stride .req x8
+out        .req x9
+sums       .req x10
+left       .req x11                     // columns
+
+// Loop over the block's rows, with `out`, `sums` and `left` set at the start of each.
+.macro for_each_row
+        ldp     out_row, out_stride, [args, #Output_out]
+        madd    out_row, row, out_stride, out_row
+        add     out_row, out_row, column, lsl #2
+        scratch_stride sum_stride, columns
+8:      mov     out, out_row
+        mov     sums, scratch
+        mov     left, columns
+.endm
+
+.macro end_of_row
+        add     out_row, out_row, out_stride
+        add     scratch, scratch, sum_stride
+        subs    rows, rows, #1
+        b.ne    8b
+.endm
+
+// Store v0-v3, and move on 16 columns.
+.macro put16
+        store16 0, 1, 2, 3, out
+        add     out, out, #64
+        add     sums, sums, #64
+        subs    left, left, #16
+.endm
+
+function store_neon, export=1
+        for_each_row
+        b       2f
+1:      load16  0, 1, 2, 3, sums
+        put16
+2:      cmp     left, #16
+        b.hs    1b
+        cbz     left, 4f
+3:      ldr     s0, [sums], #4
+        str     s0, [out], #4
+        subs    left, left, #1
+        b.ne    3b
+4:      end_of_row
+        ret
+endfunc
+
+function residual_neon, export=1
+        for_each_row
+1:      load16  0, 1, 2, 3, out
+        load16  4, 5, 6, 7, sums
+        fadd    v0.4s, v0.4s, v4.4s
+        fadd    v1.4s, v1.4s, v5.4s
+        fadd    v2.4s, v2.4s, v6.4s
+        fadd    v3.4s, v3.4s, v7.4s
+        put16
+        b.ne    1b
+        end_of_row
+        ret
+endfunc
+
+.macro gelu_exponent e, t, p, q, x, unused:vararg
+        ldr     q\p, [table, #GELU_3]
+        ldr     q\q, [table, #GELU_1]
+        fmul    v\t\().4s, v\x\().4s, v\x\().4s
+        fabs    v\e\().4s, v\x\().4s
+        fmla    v\q\().4s, v\t\().4s, v\p\().4s
+        fmul    v\e\().4s, v\e\().4s, v\q\().4s
+.endm
+
+.macro gelu_quotient e, t, p, q, x, unused:vararg
+        fmul    v\p\().4s, v\x\().4s, v\e\().4s
+        fadd    v\q\().4s, v\e\().4s, v28.4s
+        fmax    v\p\().4s, v\p\().4s, v\x\().4s
+        fdiv    v\e\().4s, v\p\().4s, v\q\().4s
+.endm
+
+function gelu_neon, export=1
+        prepare_exp
+        fmov    v28.4s, #1.0
+        for_each_row
+1:      load16  24, 25, 26, 27, sums
+        each_vector gelu_exponent
+        exp16
+        each_vector gelu_quotient
+        put16
+        b.ne    1b
+        end_of_row
+        ret
+endfunc

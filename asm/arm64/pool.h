@@ -1,0 +1,23 @@
+// What the executor and the pool's threads share.
+#pragma once
+
+#include "arm64/asm.h"
+#include "structs.h"
+
+pool    .req x19
+worker  .req x20
+
+.macro read_clock reg
+        mrs     \reg, cntvct_el0
+.endm
+
+// One turn of a waiting loop. Every 64th gives the core away, in case the awaited thread needs it.
+// Clobbers whatever a call does.
+.macro relax turns
+        isb                                     // a pause of some tens of cycles; `yield` is none at all
+        add     \turns, \turns, #1
+        tst     \turns, #63
+        b.ne    9f
+        bl      IMPORT(sched_yield)
+9:
+.endm

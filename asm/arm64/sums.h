@@ -1,0 +1,53 @@
+// The usual grid of a tile's sums: up to five lines of 16, in v12-v31. A line is a row of a narrow tile,
+// or a panel of a wide one.
+#pragma once
+
+#include "arm64/tile.h"
+
+// Apply `op` to the first `lines` lines. It gets the line's index and its four registers, then `rest`.
+.macro each_line lines, op, rest:vararg
+        \op     0, 12, 13, 14, 15, \rest
+    .if \lines > 1
+        \op     1, 16, 17, 18, 19, \rest
+    .endif
+    .if \lines > 2
+        \op     2, 20, 21, 22, 23, \rest
+    .endif
+    .if \lines > 3
+        \op     3, 24, 25, 26, 27, \rest
+    .endif
+    .if \lines > 4
+        \op     4, 28, 29, 30, 31, \rest
+    .endif
+.endm
+
+// Load or store a line at `base`, and move `base` on by `step`.
+.macro move_line line, a, b, c, d, move, base, step
+        \move   \a, \b, \c, \d, \base
+        add     \base, \base, \step
+.endm
+
+// These two clobber `stride`.
+.macro load_sums rows
+        ldr     stride, [product, #Product_start_stride]
+        each_line \rows, move_line, load16, start, stride
+.endm
+
+.macro store_sums rows
+        ldr     stride, [product, #Product_out_stride]
+        each_line \rows, move_line, store16, out, stride
+.endm
+
+.macro load_wide_sums
+        each_line WIDE_PANELS, move_line, load16, start, 64
+.endm
+
+.macro store_wide_sums
+        each_line WIDE_PANELS, move_line, store16, out, 64
+.endm
+
+.macro advance_panels bytes
+    .irp which, 0, 1, 2, 3
+        add     panel\which, panel\which, #\bytes
+    .endr
+.endm

@@ -1,0 +1,51 @@
+// The constants of exp and GELU, which every instruction set shares. Each name is an offset into
+// `constants` (common/constants.S), where the value fills 16 lanes.
+//
+// exp(x), for x <= 0:
+//   x = max(x, -64)
+//   t = fma(x, log2(e), 1.5 * 2^23 + 92)    the addition rounds, so t's low bits hold n + 92,
+//   n = t - (1.5 * 2^23 + 92)               where n is the integer nearest to x / ln 2
+//   r = fma(-n, ln 2, x)                    |r| <= ln 2 / 2
+//   result = 2^35 P(r) * (t << 23)          as a float, t << 23 is 2^(n - 35), and is 0 at n = -92
+// So there is no comparison, and yet results below 2.9e-28 (x < -63.42) are exactly 0: they never become
+// denormals, which are slow on x86-64. P is the polynomial of degree 5 with P(0) = 1 and the least relative
+// error (9.2e-8, by linear programming on 2,001 Chebyshev points), in Horner's form.
+// Relative error: at most 4e-7 from -63.4 to 0. exp(0) is 1, exp(-infinity) is 0, and a NaN stays a NaN.
+//
+// gelu(x) = x / 2 * (1 + tanh(u)) = x / (1 + exp(-2u)), where u = sqrt(2 / pi) (x + 0.044715 x^3):
+//   e = exp(|x| * fma(x * x, GELU_3, GELU_1))
+//   result = max(x, x * e) / (1 + e)        which is x e / (1 + e) when x is negative
+// Error: at most 3e-7 * max(|x|, 1), for every finite x.
+#pragma once
+
+.set constant_cursor, 0
+
+.macro constant name, bits
+        .set    \name, constant_cursor
+        .set    constant_cursor, constant_cursor + 64
+#ifdef DEFINE_CONSTANTS
+        .fill   16, 4, \bits
+#endif
+.endm
+
+constant ONE,            0x3f800000
+constant MINUS_INFINITY, 0xff800000
+constant MAGNITUDE,      0x7fffffff     // every bit but the sign
+constant EXP_LOWEST,     0xc2800000     // -64
+constant EXP_LOG2E,      0x3fb8aa3b     // 0x1.715476p+0
+constant EXP_ROUNDER,    0x4b40005c     // 0x1.8000b8p+23
+constant EXP_LN2,        0x3f317218     // 0x1.62e430p-1
+constant EXP_5,          0x4d87d411     // 0x1.0fa822p-7 * 2^35
+constant EXP_4,          0x4eab9d36     // 0x1.573a6cp-5 * 2^35
+constant EXP_3,          0x4faaad36     // 0x1.555a6cp-3 * 2^35
+constant EXP_2,          0x507ffee3     // 0x1.fffdc6p-2 * 2^35
+constant EXP_1,          0x50fffffb     // 0x1.fffff6p-1 * 2^35
+constant EXP_0,          0x51000000     // 2^35
+constant GELU_3,         0xbd922279     // -0x1.2444f2p-4 = -2 sqrt(2 / pi) * 0.044715
+constant GELU_1,         0xbfcc422a     // -0x1.988454p+0 = -2 sqrt(2 / pi)
+
+// log(s) for the loss, in float64, where s = 2^e m and 1 <= m < 2:
+//   z = (m - 1) / (m + 1),  log(s) = e ln 2 + 2 (z + z^3 / 3 + ... + z^LOG_ORDER / LOG_ORDER)
+// Absolute error: under 1e-12.
+#define LOG_ORDER 23
+#define LOG_LN2   0x3fe62e42fefa39ef

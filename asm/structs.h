@@ -1,0 +1,241 @@
+// Every structure that Python and the assembly share. This is their only definition: each field line
+// sets an offset, and common/layout.S turns the same lines into a description that Python reads at load.
+//
+// Strides are in bytes. Every other size counts elements.
+#pragma once
+
+.macro struct name
+        .set    struct_cursor, 0
+.endm
+
+.macro endstruct name
+        align_field 8
+        field   \name\()_size, size, 0
+.endm
+
+.macro align_field bytes
+        .set    struct_cursor, (struct_cursor + \bytes - 1) & -\bytes
+.endm
+
+.macro field name, kind, bytes
+        .set    \name, struct_cursor
+#ifdef DESCRIBE_LAYOUT
+        .ascii  "\name \kind"
+        .byte   0
+        .short  struct_cursor
+#endif
+        .set    struct_cursor, struct_cursor + \bytes
+.endm
+
+.macro pointer name
+        field   \name, pointer, 8
+.endm
+
+.macro integer name
+        field   \name, integer, 8
+.endm
+
+.macro float32 name
+        field   \name, float32, 4
+.endm
+
+// ---- Plans ----------------------------------------------------------------------------------------
+//
+// A step cuts a grid of rows x columns into blocks, and each block is one work item. Every kernel is
+//
+//   void kernel(const Args *args, void *scratch, size_t row, size_t rows, size_t column, size_t columns)
+//
+// and does the block that starts at (row, column). `rows` and `columns` are at least 1. The kernels of
+// one step run back to back on each item, and pass results on in the thread's 128-byte-aligned scratch.
+
+struct Grid                             // items go along the columns first
+    integer Grid_rows
+    integer Grid_row_block
+    integer Grid_columns
+    integer Grid_column_block
+endstruct Grid
+
+struct Call
+    pointer Call_kernel                 // null ends a step's calls
+    pointer Call_args
+endstruct Call
+
+struct Step
+    pointer Step_grid                   // null ends the plan
+    pointer Step_calls
+    integer Step_ticks                  // the executor adds the time that it spends here
+endstruct Step
+
+// ---- The thread pool ------------------------------------------------------------------------------
+
+struct Worker
+    pointer Worker_pool
+    pointer Worker_scratch
+    integer Worker_qos                  // Darwin's quality-of-service class
+    integer Worker_thread               // pthread_t
+endstruct Worker
+
+struct Pool                             // words that different threads write lie in different cache lines
+    pointer Pool_workers                // the first is the calling thread, and has no pthread
+    integer Pool_threads                // how many; pool_start lowers it if the system refuses one
+    integer Pool_slice                  // ticks after which pool_run pauses
+    integer Pool_patience               // ticks that an idle worker spins before it sleeps
+    integer Pool_stopping
+    integer Pool_sleepers
+    align_field 128
+    pointer Pool_step                   // the step to run or resume ...
+    integer Pool_item                   // ... and its first item not yet done
+    integer Pool_origin                 // the ticket of that step's item 0
+    integer Pool_limit                  // tickets below this are on offer
+    integer Pool_claimed                // tickets below this are taken
+    align_field 128
+    integer Pool_done                   // how many tickets are finished
+    align_field 128
+    field   Pool_mutex, opaque, 64      // the largest pthread_mutex_t is Darwin's, with 64 bytes
+    field   Pool_wake, opaque, 64       // a pthread_cond_t has 48 everywhere
+endstruct Pool
+
+// ---- A pass ---------------------------------------------------------------------------------------
+
+struct Row                              // one token of a pass
+    integer Row_token
+    integer Row_position
+    integer Row_slot                    // where its key and value go in the cache
+endstruct Row
+
+struct Span                             // consecutive rows of one sequence, and the keys that they see
+    integer Span_row
+    integer Span_rows                   // at most SPAN_ROWS
+    integer Span_prefix_slot            // a multiple of 16
+    integer Span_prefix_keys            // shared with other sequences; may be 0
+    integer Span_own_slot               // a multiple of 16
+    integer Span_own_keys               // seen by the first row, itself included; each later row sees one more
+endstruct Span
+
+#define SPAN_ROWS 32
+
+struct Cache                            // both halves are laid out as a product's panels
+    pointer Cache_keys                  // [layer][slot / 16][channel][slot % 16]
+    pointer Cache_values                // [layer][channel / 16][slot][channel % 16]
+    integer Cache_layer_stride          // 0 if nothing outlives the pass, and the layers take turns
+    integer Cache_page_stride           // of the keys: from 16 slots to the next 16
+    integer Cache_group_stride          // of the values: from 16 channels to the next 16
+endstruct Cache
+
+// ---- Products -------------------------------------------------------------------------------------
+//
+// A panel holds 16 output channels of a matrix, in the order in which a tile reads them. In fp32 that is
+// [k][16]. A tile computes a few rows of one panel (narrow) or of four (wide), entirely in registers.
+
+#define WIDE_PANELS 4
+#define TILE_ROWS   8                   // no tile is taller
+#define STRETCH     256                 // bytes of a panel that one turn of any tile's loop consumes
+
+struct Tiles                            // one arithmetic on one instruction set
+    integer Tiles_height                // the most rows in a tile
+    integer Tiles_wide_rows             // products of up to this many rows use the wide tiles
+    field   Tiles_narrow, opaque, 8*TILE_ROWS   // the tiles of 1, 2, ... rows
+    field   Tiles_wide, opaque, 8*TILE_ROWS
+endstruct Tiles
+
+struct Product                          // out[r][c] = start[r][c] + sum over k of in[r][k] * panels[k][c]
+    pointer Product_tiles
+    pointer Product_out
+    integer Product_out_stride
+    pointer Product_start               // a bias, with a stride of 0; or `out`, to continue its chains
+    integer Product_start_stride
+    pointer Product_input
+    integer Product_input_stride
+    pointer Product_panels
+    integer Product_panel_stride
+    integer Product_panel_count
+    integer Product_rows
+    integer Product_depth               // may be 0 in fp32
+    pointer Product_next                // the panel likely to follow the last; only ever prefetched
+endstruct Product
+
+// ---- Kernels' arguments ---------------------------------------------------------------------------
+//
+// Python pads channels with zeros to a multiple of 64, and every row of floats has 16 spare ones after
+// that. A matmul leaves its sums in the scratch in just that form, for the step's next kernel.
+
+struct Embed                            // out[r] = wte[token] + wpe[position]
+    pointer Embed_out
+    integer Embed_stride
+    pointer Embed_rows                  // Row[]
+    pointer Embed_wte
+    pointer Embed_wpe
+    integer Embed_channels              // padded; the tables' rows have just this many
+endstruct Embed
+
+struct Layernorm                        // out[r] = layernorm(in[picks[r]])
+    pointer Layernorm_out
+    pointer Layernorm_input
+    integer Layernorm_stride            // of both
+    pointer Layernorm_picks             // int64[]
+    pointer Layernorm_gain
+    pointer Layernorm_bias
+    pointer Layernorm_live              // 1.0 for a real channel and 0.0 for padding
+    integer Layernorm_channels          // padded
+    float32 Layernorm_count             // the real channels
+    float32 Layernorm_epsilon
+endstruct Layernorm
+
+struct Matmul                           // scratch = in @ weights + bias; `column` is a multiple of 64
+    pointer Matmul_tiles
+    pointer Matmul_input
+    integer Matmul_input_stride
+    pointer Matmul_weights
+    integer Matmul_panel_stride
+    pointer Matmul_bias
+    integer Matmul_depth
+    integer Matmul_skip                 // bytes from an item's last weight to this thread's likely next
+endstruct Matmul
+
+struct Output                           // for store, gelu and residual, which finish a matmul's sums
+    pointer Output_out
+    integer Output_stride
+endstruct Output
+
+struct Route                            // deals a matmul's sums out as queries, keys and values
+    pointer Route_queries
+    integer Route_stride
+    pointer Route_rows                  // Row[]
+    pointer Route_cache
+    integer Route_layer
+    integer Route_width                 // the padded channels in each of the three
+endstruct Route
+
+struct Attention                        // an item is one head (the grid's row) of one span (its column)
+    pointer Attention_tiles             // fp32
+    pointer Attention_out
+    pointer Attention_queries
+    integer Attention_stride            // of both
+    pointer Attention_spans
+    pointer Attention_cache
+    integer Attention_layer
+    integer Attention_head_size         // padded to a multiple of 16
+    pointer Attention_zeros             // as many as the most keys or channels, rounded up to 16
+    float32 Attention_scale
+endstruct Attention
+
+struct Head                             // summarise keeps three numbers for each chunk of ids; loss joins them
+    pointer Head_maxima                 // [row][chunk]: the largest logit
+    pointer Head_sums                   // [row][chunk]: the sum of exp(logit - largest)
+    pointer Head_best                   // [row][chunk]: int32, the lowest id with that logit
+    integer Head_stride                 // of all three
+    integer Head_chunk_ids              // the grid's column block
+    integer Head_chunks
+    pointer Head_targets                // int64[row]: the id to score
+    pointer Head_logprobs               // [row]: its logit after summarise, its log-probability after loss
+    pointer Head_top                    // int64[row]: the likeliest id
+endstruct Head
+
+struct Sampler                          // weigh turns logits into weights in place; draw picks an id by them
+    pointer Sampler_logits
+    integer Sampler_stride
+    integer Sampler_ids
+    pointer Sampler_coins               // [row]: in [0, 1)
+    pointer Sampler_tokens              // int64[row]: the likeliest id after weigh, the drawn one after draw
+    float32 Sampler_scale               // 1 / temperature
+endstruct Sampler

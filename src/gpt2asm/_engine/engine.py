@@ -1,0 +1,150 @@
+"""Runs passes over one packed model."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpt2asm._engine import library
+from gpt2asm._engine.backends import Backend
+from gpt2asm._engine.kv_cache import KVCache
+from gpt2asm._engine.memory import allocate_rows
+from gpt2asm._engine.pack import PackedModel
+from gpt2asm._engine.plan import Plan, Planner
+from gpt2asm._engine.pool import Pool
+from gpt2asm._engine.profile import Profile
+from gpt2asm._engine.rows import Ids, Piece, check_range
+from gpt2asm._engine.workspace import Grids, Workspace, scratch_floats
+from gpt2asm._errors import InputError
+from gpt2asm._weights import Floats
+
+_LEAST_CAPACITY = 512  # rows, so that a model with a short context can still pack many texts into a pass
+_FLOAT_MAX = float(np.finfo(np.float32).max)
+
+
+class Engine:
+    """A pass takes pieces of sequences, and runs the head on the rows that are picked.
+
+    Rows are numbered through the pieces, in order. A pass has at most `capacity` rows and as many picks.
+    With no cache, slots refer to a transient one of `transient_slots`. Calls take turns.
+    """
+
+    def __init__(self, model: PackedModel, backend: Backend, threads: int) -> None:
+        self.config = config = model.config
+        self.backend = backend
+        self.capacity = max(config.context_length, _LEAST_CAPACITY)
+        self.transient_slots = 4 * self.capacity
+        self._lock = threading.Lock()
+        self._pool = Pool(threads, scratch_floats(config, backend.row_block))
+        self.threads = self._pool.threads
+        self._work = Workspace(config, self.capacity)
+        self._grids = Grids(config, self.threads, backend.row_block)
+        self._transient = KVCache(config, self.transient_slots, transient=True)
+        self._weights = allocate_rows(0, config.vocab_size)
+
+        write = Planner(model, backend, self._work, self._grids)
+        body = list(write.body())
+        self._steps = {
+            "logits": [*body, *write.logits()],
+            "score": [*body, *write.loss()],
+            "weigh": [*body, *write.logits(), *write.sampler("weigh")],
+            "sample": [*body, *write.logits(), *write.sampler("weigh", "draw")],
+            "draw": [*write.sampler("draw")],
+        }
+        self._plans: dict[str, Plan] = {}
+        self._profile = Profile() if os.environ.get("GPT2A_PROFILE", "0") not in ("", "0") else None
+        self._report = weakref.finalize(self, _report, self._profile)
+
+    def close(self) -> None:
+        """Stop the threads, and print the profile if there is one."""
+        with self._lock:
+            self._pool.close()
+            self._report()
+
+    def logits(self, pieces: Sequence[Piece], picks: Ids, cache: KVCache | None = None) -> Floats:
+        """The logits of the picked rows, (picks, vocabulary). With no picks, it only fills the cache."""
+        with self._pass(pieces, picks, cache):
+            out = np.empty((len(picks), self.config.vocab_size), np.float32)
+            self._work.logits.out, self._work.logits.stride = library.pointer(out), out.strides[0]
+            self._run("logits")
+            return out
+
+    def score(
+        self, pieces: Sequence[Piece], picks: Ids, targets: Ids, cache: KVCache | None = None
+    ) -> tuple[Floats, NDArray[np.int64]]:
+        """For each picked row, the log-probability of its target, and the likeliest id."""
+        check_range("token id", targets, self.config.vocab_size)
+        with self._pass(pieces, picks, cache):
+            work, count = self._work, len(picks)
+            work.targets[:count] = targets
+            self._run("score")
+            return work.logprobs[:count].copy(), work.tokens[:count].copy()
+
+    def sample(
+        self,
+        pieces: Sequence[Piece],
+        picks: Ids,
+        cache: KVCache | None,
+        coins: Sequence[float],
+        temperature: float = 1.0,
+        prune: Callable[[Floats], None] | None = None,
+    ) -> list[int]:
+        """Draw the next token after each picked row, by its coin in [0, 1). Temperature 0 is greedy.
+
+        `prune` gets the weights before the draw, (picks, vocabulary), and may set some of each row to 0.
+        """
+        with self._pass(pieces, picks, cache):
+            work, count = self._work, len(picks)
+            if count > len(self._weights):
+                self._weights = allocate_rows(count, self.config.vocab_size)
+            work.logits.out = work.sampler.logits = library.pointer(self._weights)
+            work.logits.stride = work.sampler.stride = self._weights.strides[0]
+            work.sampler.scale = min(max(1 / temperature, 1 / _FLOAT_MAX), _FLOAT_MAX) if temperature else 1
+            work.coins[:count] = coins
+            if not temperature:
+                self._run("weigh")
+            elif prune is None:
+                self._run("sample")
+            else:
+                self._run("weigh")
+                prune(self._weights[:count, : self.config.vocab_size])
+                self._run("draw")
+            tokens: list[int] = work.tokens[:count].tolist()
+            return tokens
+
+    @contextmanager
+    def _pass(self, pieces: Sequence[Piece], picks: Ids, cache: KVCache | None) -> Iterator[None]:
+        with self._lock:
+            if not self._pool.close.alive:
+                raise InputError("the model is closed")
+            work, cache = self._work, cache or self._transient
+            rows, spans = work.tables.fill(pieces, cache.slots)
+            check_range("row", picks, rows)
+            work.picks[: len(picks)] = picks
+            ctypes.memmove(
+                library.pointer(work.cache), library.pointer(cache.layout), ctypes.sizeof(work.cache)
+            )
+            self._grids.resize(rows, spans, len(picks))
+            yield
+
+    def _run(self, name: str) -> None:
+        if name not in self._plans:
+            self._plans[name] = Plan(self._steps[name], self.backend)
+        plan, began = self._plans[name], time.perf_counter()
+        self._pool.run(plan.address)
+        if self._profile:
+            self._profile.add(plan, time.perf_counter() - began)
+
+
+def _report(profile: Profile | None) -> None:
+    if profile and profile.passes:
+        print(profile.report(), file=sys.stderr)

@@ -1,0 +1,34 @@
+"""The keys and values of the tokens that a model has seen."""
+
+from __future__ import annotations
+
+from gpt2asm._engine import library
+from gpt2asm._engine.memory import LANES, allocate, round_up
+from gpt2asm._engine.pack import attention_width
+from gpt2asm._weights import Config
+
+
+def slots_for(tokens: int) -> int:
+    """The slots that a run of tokens takes up. Each run starts on a page of its own."""
+    return round_up(tokens, LANES)
+
+
+class KVCache:
+    """Room for `slots` tokens, in the layout of Cache in asm/structs.h. Unused slots cost no memory.
+
+    A transient cache serves one pass only: the layers take turns in one layer's space.
+    """
+
+    def __init__(self, config: Config, slots: int, *, transient: bool = False) -> None:
+        self.slots = slots_for(slots)
+        layers, width = 1 if transient else config.n_layer, attention_width(config)
+        keys = allocate((layers, self.slots // LANES, width, LANES))
+        values = allocate((layers, width // LANES, self.slots, LANES))
+        self.layout = library.struct(
+            "Cache",
+            keys=keys,
+            values=values,
+            layer_stride=0 if transient else keys[0].nbytes,
+            page_stride=keys[0, 0].nbytes,
+            group_stride=values[0, 0].nbytes,
+        )

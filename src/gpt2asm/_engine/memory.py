@@ -1,0 +1,36 @@
+"""Buffers in the form that the kernels expect: aligned, zeroed and padded."""
+
+from __future__ import annotations
+
+import math
+import mmap
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+LANES = 16  # floats in a panel's width, keys in a page of the cache, and spare floats after a row
+GROUP = 64  # channels are padded to a multiple of this
+
+
+def round_up(count: int, multiple: int) -> int:
+    """The least multiple of `multiple` that is at least `count`."""
+    return -(-count // multiple) * multiple
+
+
+def allocate(shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """Page-aligned zeros, which take up no memory until they are touched."""
+    count = shape if isinstance(shape, int) else math.prod(shape)
+    # Private, so that a forked child gets its own copy.
+    pages = mmap.mmap(-1, max(count * np.dtype(dtype).itemsize, 1), flags=mmap.MAP_PRIVATE)
+    return np.frombuffer(pages, dtype, count).reshape(shape)
+
+
+def row_floats(channels: int) -> int:
+    """The floats from one row to the next. The spare ones also keep rows out of each other's cache sets."""
+    return round_up(channels, GROUP) + LANES
+
+
+def allocate_rows(rows: int, channels: int) -> NDArray[np.float32]:
+    """A zeroed matrix of padded rows."""
+    return allocate((rows, row_floats(channels)))

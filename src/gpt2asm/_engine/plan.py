@@ -1,0 +1,172 @@
+"""The forward pass, as steps for the executor. This is its only description, for every CPU and precision."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpt2asm._engine import library
+from gpt2asm._engine.backends import Backend
+from gpt2asm._engine.library import struct
+from gpt2asm._engine.memory import GROUP
+from gpt2asm._engine.pack import PackedModel, attention_width, padded_head_size
+from gpt2asm._engine.workspace import HEAD_CHUNK, Grids, Workspace
+
+Buffer = NDArray[Any]
+Call = tuple[str, Any]  # a kernel's name, and its arguments
+
+
+class Step(NamedTuple):
+    """Kernels that run back to back on each block of a grid."""
+
+    stage: str  # its name in a profile
+    grid: Any
+    calls: list[Call]
+
+
+class Plan:
+    """Steps, in the form that the executor reads."""
+
+    def __init__(self, steps: list[Step], backend: Backend) -> None:
+        def calls(step: Step) -> Any:
+            fields = ({"kernel": backend.kernel(name), "args": args} for name, args in step.calls)
+            return library.struct_array("Call", *fields, terminated=True)
+
+        self.stages = [step.stage for step in steps]
+        self.steps = library.struct_array(
+            "Step", *({"grid": step.grid, "calls": calls(step)} for step in steps), terminated=True
+        )
+        self.address = library.pointer(self.steps)
+
+    def fraction_done(self, step_address: int) -> float:
+        """How far through the plan a step is."""
+        return (step_address - self.address) / ctypes.sizeof(self.steps)
+
+
+class Planner:
+    """Writes the steps for one model. They point into `work`, and take their sizes from `grids`."""
+
+    def __init__(self, model: PackedModel, backend: Backend, work: Workspace, grids: Grids) -> None:
+        self.config, self.tensors = model.config, model.tensors
+        self.backend, self.work, self.grids = backend, work, grids
+
+    def body(self) -> Iterator[Step]:
+        """Everything up to the head's input, which is left in `work.normed` for the picked rows."""
+        work = self.work
+        yield self._embed(work.residual)
+        for layer in range(self.config.n_layer):
+            yield self._layernorm(f"{layer}.ln1", work.normed, work.residual)
+            yield self._linear(f"{layer}.qkv", work.normed, self._route(layer))
+            yield self._attention(layer, work.attended)
+            yield self._linear(f"{layer}.attproj", work.attended, _output("residual", work.residual))
+            yield self._layernorm(f"{layer}.ln2", work.normed, work.residual)
+            yield self._linear(f"{layer}.fc", work.normed, _output("gelu", work.hidden))
+            yield self._linear(f"{layer}.fcproj", work.hidden, _output("residual", work.residual))
+        yield self._layernorm("lnf", work.normed, work.residual, picked=True)
+
+    def logits(self) -> Iterator[Step]:
+        """The head, written wherever `work.logits` points."""
+        yield self._linear("head", self.work.normed, ("store", self.work.logits), picked=True)
+
+    def loss(self) -> Iterator[Step]:
+        """The head, reduced at once to `work.logprobs` of `work.targets`, and the likeliest `work.tokens`."""
+        work = self.work
+        maxima, sums, best = work.summaries
+        head = struct(
+            "Head",
+            maxima=maxima,
+            sums=sums,
+            best=best,
+            stride=maxima.strides[0],
+            chunk_ids=HEAD_CHUNK,
+            chunks=math.ceil(self.config.vocab_size / HEAD_CHUNK),
+            targets=work.targets,
+            logprobs=work.logprobs,
+            top=work.tokens,
+        )
+        yield self._linear("head", work.normed, ("summarise", head), picked=True)
+        yield Step("loss", self.grids.by_row(picked=True), [("loss", head)])
+
+    def sampler(self, *kernels: str) -> Iterator[Step]:
+        """`weigh`, `draw` or both, on the rows that `work.sampler` points to."""
+        yield Step("sample", self.grids.by_row(picked=True), [(name, self.work.sampler) for name in kernels])
+
+    def _embed(self, out: Buffer) -> Step:
+        wte, wpe = self.tensors["wte"], self.tensors["wpe"]
+        rows = self.work.tables.rows
+        args = struct(
+            "Embed", out=out, stride=out.strides[0], rows=rows, wte=wte, wpe=wpe, channels=wte.shape[1]
+        )
+        return Step("embed", self.grids.by_row(picked=False), [("embed", args)])
+
+    def _layernorm(self, name: str, out: Buffer, source: Buffer, *, picked: bool = False) -> Step:
+        work = self.work
+        args = struct(
+            "Layernorm",
+            out=out,
+            input=source,
+            stride=out.strides[0],
+            picks=work.picks if picked else work.every_row,
+            gain=self.tensors[f"{name}.gain"],
+            bias=self.tensors[f"{name}.bias"],
+            live=work.live,
+            channels=len(work.live),
+            count=self.config.n_embd,
+            epsilon=self.config.layer_norm_epsilon,
+        )
+        return Step("layernorm", self.grids.by_row(picked=picked), [("layernorm", args)])
+
+    def _linear(self, name: str, source: Buffer, ending: Call, *, picked: bool = False) -> Step:
+        panels, bias = self.tensors[f"{name}.panels"], self.tensors[f"{name}.bias"]
+        columns, block = (self.config.vocab_size, HEAD_CHUNK) if picked else (len(bias), GROUP)
+        args = struct(
+            "Matmul",
+            tiles=library.address(self.backend.tiles["f32"]),
+            input=source,
+            input_stride=source.strides[0],
+            weights=panels,
+            panel_stride=panels.strides[0],
+            bias=bias,
+            depth=panels.shape[1],
+            skip=(self.grids.threads - 1) * block * panels.nbytes // len(bias),
+        )
+        grid = self.grids.by_block(columns, block, picked=picked)
+        return Step(name.rpartition(".")[2], grid, [("matmul", args), ending])
+
+    def _route(self, layer: int) -> Call:
+        work = self.work
+        return "route", struct(
+            "Route",
+            queries=work.queries,
+            stride=work.queries.strides[0],
+            rows=work.tables.rows,
+            cache=work.cache,
+            layer=layer,
+            width=attention_width(self.config),
+        )
+
+    def _attention(self, layer: int, out: Buffer) -> Step:
+        work = self.work
+        args = struct(
+            "Attention",
+            tiles=library.address(self.backend.tiles["f32"]),
+            out=out,
+            queries=work.queries,
+            stride=out.strides[0],
+            spans=work.tables.spans,
+            cache=work.cache,
+            layer=layer,
+            head_size=padded_head_size(self.config),
+            zeros=work.zeros,
+            scale=np.float32(1 / math.sqrt(self.config.head_size)),
+        )
+        return Step("attention", self.grids.attention, [("attention", args)])
+
+
+def _output(kernel: str, out: Buffer) -> Call:
+    return kernel, struct("Output", out=out, stride=out.strides[0])

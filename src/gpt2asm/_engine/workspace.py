@@ -1,0 +1,92 @@
+"""What a plan points to: buffers that every layer reuses, and the few integers that size a pass."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gpt2asm._engine.library import struct
+from gpt2asm._engine.memory import GROUP, allocate, allocate_rows, round_up, row_floats
+from gpt2asm._engine.pack import attention_width
+from gpt2asm._engine.rows import SPAN_ROWS, RowTables
+from gpt2asm._weights import Config
+
+HEAD_CHUNK = 384  # ids in each partial softmax. It decides the rounding, so it is the same everywhere
+_ITEMS_PER_THREAD = 3  # enough for a fast thread to take over some of a slow one's share
+_SHORTEST_BLOCK = 16  # rows; below this, a matmul waits for its weights
+
+
+class Workspace:
+    """Buffers for passes of up to `capacity` rows. Only what a pass touches takes up memory."""
+
+    def __init__(self, config: Config, capacity: int) -> None:
+        width = attention_width(config)
+        self.tables = RowTables(config, capacity)
+        self.cache = struct("Cache")  # a copy of the layout of this pass's KVCache
+        self.every_row = np.arange(capacity, dtype=np.int64)
+        self.picks = allocate(capacity, np.int64)  # the rows that go on to the head
+
+        self.residual = allocate_rows(capacity, config.n_embd)
+        self.normed = allocate_rows(capacity, config.n_embd)
+        self.queries = allocate_rows(capacity, width)
+        self.attended = allocate_rows(capacity, width)
+        self.hidden = allocate_rows(capacity, config.n_inner)
+        self.live = allocate(round_up(config.n_embd, GROUP))
+        self.live[: config.n_embd] = 1
+        self.zeros = allocate(row_floats(max(config.context_length, width)))
+
+        self.summaries = [
+            allocate_rows(capacity, math.ceil(config.vocab_size / HEAD_CHUNK)) for _ in range(3)
+        ]
+        self.targets = allocate(capacity, np.int64)
+        self.logprobs = allocate(capacity)
+        self.tokens = allocate(capacity, np.int64)
+        self.coins = allocate(capacity)
+        self.logits = struct("Output")
+        self.sampler = struct("Sampler", ids=config.vocab_size, coins=self.coins, tokens=self.tokens)
+
+
+def scratch_floats(config: Config, row_block: int) -> int:
+    """What one thread needs, for a matmul's sums or for attention's scores."""
+    return max(row_block * row_floats(HEAD_CHUNK), GROUP + SPAN_ROWS * row_floats(config.context_length))
+
+
+class Grids:
+    """The grids that all the layers share, so that sizing a pass means setting a few integers."""
+
+    def __init__(self, config: Config, threads: int, row_block: int) -> None:
+        self.threads = threads
+        self._row_block = row_block
+        self._grids: dict[tuple[int, int, bool], Any] = {}
+        self._size = (0, 0)
+        self.attention = struct("Grid", rows=config.n_head, row_block=1, column_block=1)
+
+    def by_row(self, *, picked: bool) -> Any:
+        """A grid for kernels that take whole rows: all of the pass's, or those picked for the head."""
+        return self.by_block(1, 1, picked=picked)
+
+    def by_block(self, columns: int, block: int, *, picked: bool) -> Any:
+        """A grid for a matmul."""
+        self._size = (0, 0)
+        return self._grids.setdefault(
+            (columns, block, picked), struct("Grid", columns=columns, column_block=block)
+        )
+
+    def resize(self, rows: int, spans: int, picks: int) -> None:
+        """Set the size of the next pass."""
+        self.attention.columns = spans
+        if self._size == (rows, picks):
+            return
+        self._size = (0, 0)
+        for (columns, block, picked), grid in self._grids.items():
+            grid.rows = count = picks if picked else rows
+            grid.row_block = self._block_rows(max(count, 1), math.ceil(columns / block))
+        self._size = (rows, picks)
+
+    def _block_rows(self, rows: int, across: int) -> int:
+        """Equal blocks that fit the cache, or shorter ones if the threads would otherwise be short of items."""
+        wanted = 1 if self.threads == 1 else math.ceil(self.threads * _ITEMS_PER_THREAD / across)
+        most = rows if across == 1 else rows // _SHORTEST_BLOCK
+        return math.ceil(rows / max(math.ceil(rows / self._row_block), min(wanted, most)))
