@@ -10,6 +10,7 @@ import pytest
 import tiny
 from huggingface_hub import constants, errors
 
+from gpt2asm import _hub
 from gpt2asm._errors import FileError, FormatError
 from gpt2asm._formats import open_checkpoint
 
@@ -78,6 +79,11 @@ def test_a_mistyped_path_is_a_missing_file(downloads, source):
 def test_a_failed_download_is_one_line(downloads):
     with pytest.raises(FileError, match=r"^owner/other: .*cannot download its config\.json: no route$"):
         open_checkpoint("owner/other")
+
+
+@pytest.mark.real
+def test_a_file_that_the_hub_lacks_is_not_a_failed_download():
+    assert _hub.find("openai-community/gpt2", "added_tokens.json") is None
 
 
 @pytest.mark.real

@@ -93,6 +93,10 @@ def test_own_vocabulary(tmp_path, write):
         tokenizer.encode("az")
 
 
+def test_suffix_in_capitals(tmp_path):
+    assert open_tokenizer(write_json(tmp_path).rename(tmp_path / "mine.JSON")).encode(TEXT) == IDS
+
+
 def test_second_version_of_the_json_format(tmp_path):
     rule = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
     splitter = {"type": "Split", "pattern": {"Regex": {"pattern": rule}}}

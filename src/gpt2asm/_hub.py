@@ -72,6 +72,8 @@ def _download(model: str, filename: str, revision: str) -> Path | None:
     except Exception as error:  # the hub passes on the errors of whichever HTTP client it uses
         if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, FileNotFoundError):
             return None
+        if isinstance(error.__cause__, errors.HfHubHTTPError) and error.__cause__.response.status_code == 404:
+            return None  # a mirror's 404 lacks the header by which the client knows a missing file
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         if isinstance(error, errors.RepositoryNotFoundError):
             cause = "the hub has no such model, or it needs a login"

@@ -133,7 +133,7 @@ def open_tokenizer(source: _hub.Source) -> Tokenizer:
     path = place if isinstance(place, Path) and not place.is_dir() else find_tokenizer(place)
     if path is None:
         raise FileError(f"{place} has no tokenizer.json, vocab.json with merges.txt, or {LLMC_FILENAME}")
-    if kind_of(path) or path.suffix not in (".json", ".txt"):
+    if kind_of(path) or path.suffix.lower() not in (".json", ".txt"):
         return _read_llmc(path)
     try:
         if pair := re.fullmatch(r"(.*)(vocab\.json|merges\.txt)", path.name):
