@@ -51,7 +51,7 @@ class Pool:
         return int(self.state.threads)
 
     def run(self, steps: int, on_pause: Callable[[int], None] | None = None) -> None:
-        """Run the plan whose Step array is at that address. `on_pause` gets the address of the step reached."""
+        """Run the plan whose Step array is at that address. `on_pause` gets the step that is next."""
         self.state.step, self.state.item = steps, 0
         while self._resume(self._address):
             if on_pause:

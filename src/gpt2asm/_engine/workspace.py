@@ -86,7 +86,7 @@ class Grids:
         self._size = (rows, picks)
 
     def _block_rows(self, rows: int, across: int) -> int:
-        """Equal blocks that fit the cache, or shorter ones if the threads would otherwise be short of items."""
+        """Equal blocks that fit the cache, or shorter ones if the threads would be short of items."""
         wanted = 1 if self.threads == 1 else math.ceil(self.threads * _ITEMS_PER_THREAD / across)
         most = rows if across == 1 else rows // _SHORTEST_BLOCK
         return math.ceil(rows / max(math.ceil(rows / self._row_block), min(wanted, most)))
