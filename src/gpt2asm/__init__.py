@@ -1,0 +1,36 @@
+"""GPT-2 inference in hand-written assembly. Start with `gpt2asm.load`."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from gpt2asm._errors import Error
+from gpt2asm._version import __version__
+
+__all__ = ["Config", "Error", "Generation", "Model", "Score", "Word", "__version__", "load"]
+
+if TYPE_CHECKING:
+    from gpt2asm._generation import Generation
+    from gpt2asm._load import load
+    from gpt2asm._model import Model
+    from gpt2asm._scoring import Score, Word
+    from gpt2asm._weights import Config
+else:
+    # These need NumPy, which takes longer to import than `gpt2asm --help` takes to run.
+    _MODULES = {
+        "Config": "_weights",
+        "Generation": "_generation",
+        "Model": "_model",
+        "Score": "_scoring",
+        "Word": "_scoring",
+        "load": "_load",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,68 @@
+"""What the commands share: the options that load a model, and the two output streams."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+import gpt2asm
+
+T = TypeVar("T")
+
+
+def add_tokenizer_option(parser: argparse._ActionsContainer) -> None:
+    """Add --tokenizer."""
+    parser.add_argument("--tokenizer", help="a path or a hub name (default: the one beside the weights)")
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `load_model` reads."""
+    group = parser.add_argument_group("model")
+    group.add_argument(
+        "-m",
+        "--model",
+        default="gpt2",
+        help="an llm.c .bin, a Hugging Face folder or weights file, or a hub name (default: gpt2)",
+    )
+    add_tokenizer_option(group)
+    group.add_argument("--precision", help="the arithmetic (default: fp32)")
+    group.add_argument("--calibration", metavar="FILE", help="for int8, a text or an llm.c token file")
+    group.add_argument("--threads", type=int, metavar="N", help="(default: one for each core)")
+
+
+def load_model(options: argparse.Namespace) -> gpt2asm.Model:
+    """Load the model that the options name."""
+    return gpt2asm.load(
+        options.model,
+        tokenizer=options.tokenizer,
+        precision=options.precision,
+        threads=options.threads,
+        calibration=options.calibration,
+    )
+
+
+def emit(data: bytes) -> None:
+    """Write to standard output at once, whatever its encoding."""
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def note(message: str, end: str = "\n") -> None:
+    """Write to standard error."""
+    print(message, end=end, file=sys.stderr, flush=True)
+
+
+def note_speed(tokens: int, seconds: float, *details: str) -> None:
+    """Report how long a command's main work took."""
+    note(", ".join([f"{tokens:,} tokens in {seconds:.2f} s ({tokens / seconds:,.1f} a second)", *details]))
+
+
+def progress(items: Sequence[T], unit: str) -> Iterable[T]:
+    """The items, with a bar if standard error is a terminal."""
+    if not sys.stderr.isatty():
+        return items
+    from tqdm import tqdm
+
+    return tqdm(items, unit=unit, leave=False)

@@ -1,0 +1,75 @@
+"""Continue a prompt, and print the text as it comes."""
+
+from __future__ import annotations
+
+import argparse
+import string
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from gpt2asm._cli.common import add_model_options, emit, load_model, note, note_speed
+
+if TYPE_CHECKING:
+    from gpt2asm._tokenizer import Tokenizer
+
+_TOKENS, _LLMC_TOKENS, _LLMC_SEED = 100, 63, 1337
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("prompt", nargs="?", default="", metavar="PROMPT", help="(default: end-of-text)")
+    parser.add_argument("-n", "--max-tokens", type=int, metavar="N", help=f"(default: {_TOKENS})")
+    parser.add_argument("--seed", type=int, metavar="N", help="(default: a random one, which is reported)")
+    parser.add_argument(
+        "--temperature", type=float, default=1.0, metavar="T", help="0 is greedy (default: 1)"
+    )
+    parser.add_argument("--top-k", type=int, metavar="K", help="draw from the K likeliest tokens")
+    parser.add_argument("--top-p", type=float, metavar="P", help="draw from the fewest tokens that reach P")
+    ending = parser.add_mutually_exclusive_group()
+    ending.add_argument(
+        "--stop", action="append", default=[], metavar="TEXT", help="end before this text; may be repeated"
+    )
+    ending.add_argument(
+        "--llmc",
+        action="store_true",
+        help=f"print the bytes that llm.c prints: seed {_LLMC_SEED} and {_LLMC_TOKENS} tokens unless given",
+    )
+    add_model_options(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from gpt2asm._generation import Limits
+    from gpt2asm._sampling import Sampling
+
+    llmc, count, seed = options.llmc, options.max_tokens, options.seed
+    if count is None:
+        count = _LLMC_TOKENS if llmc else _TOKENS
+    if seed is None and llmc:
+        seed = _LLMC_SEED
+    sampling = Sampling.of(options.temperature, options.top_k, options.top_p)
+    limits = Limits.of(count, options.stop, stop_at_eot=not llmc)
+
+    with load_model(options) as model:
+        continuation = model._continue(options.prompt, seed, sampling, limits, needs_text=not llmc)
+        began = time.perf_counter()
+        if (
+            sys.stdout.isatty() and sys.stderr.isatty()
+        ):  # a reader sees a whole text; a pipe gets the new part
+            note(options.prompt, end="")
+        if llmc:
+            for token in continuation.draw():
+                emit(_as_llmc_prints(token, continuation.tokenizer))
+            note("")  # llm.c's bytes end in mid-line
+        else:
+            for piece in continuation:
+                emit(piece.encode())
+            emit(b"\n")
+        details = f"seed {continuation.seed}", f"finish reason: {continuation.finish_reason}"
+        note_speed(len(continuation.tokens), time.perf_counter() - began, *details)
+
+
+def _as_llmc_prints(token: int, tokenizer: Tokenizer | None) -> bytes:
+    if tokenizer is None:
+        return b"%d " % token
+    data = tokenizer.token_bytes(token).partition(b"\0")[0]  # a C string
+    return b"" if len(data) == 1 and data not in string.printable.encode() else data

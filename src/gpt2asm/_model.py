@@ -1,0 +1,185 @@
+"""The public face of a loaded model. It checks arguments, and turns text into ids and back."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from gpt2asm._arguments import flag, integer, token_ids, unexpected
+from gpt2asm._engine import Engine, Piece
+from gpt2asm._engine.rows import Ids
+from gpt2asm._errors import InputError
+from gpt2asm._generation import Continuation, Generation, Limits
+from gpt2asm._sampling import Sampling, choose_seed
+from gpt2asm._scoring import Score, score_sequence, score_words
+from gpt2asm._tokenizer import LLMC_FILENAME, Tokenizer
+from gpt2asm._weights import Config, Floats
+
+
+class Model:
+    """A GPT-2 model, from `gpt2asm.load`. Threads may share one; their calls take turns."""
+
+    def __init__(
+        self, name: str, engine: Engine, precision: str, find_tokenizer: Callable[[], Tokenizer | None]
+    ) -> None:
+        self._name = name
+        self._running: Engine | None = engine
+        self._find_tokenizer = functools.cache(find_tokenizer)
+        self._config = engine.config
+        self._precision = precision
+        self._backend = engine.backend.name
+        self._threads = engine.threads
+
+    @property
+    def config(self) -> Config:
+        """The model's shape."""
+        return self._config
+
+    @property
+    def precision(self) -> str:
+        """The arithmetic that it runs in."""
+        return self._precision
+
+    @property
+    def backend(self) -> str:
+        """The set of kernels that runs it."""
+        return self._backend
+
+    @property
+    def threads(self) -> int:
+        """The number of threads that run it, the caller's among them."""
+        return self._threads
+
+    def encode(self, text: str) -> list[int]:
+        """Return the ids of a text. No token is added, and a typed `<|endoftext|>` is ordinary text."""
+        if not isinstance(text, str):
+            raise unexpected("text", "a string", text)
+        return self._tokenizer().encode(text)
+
+    def decode(self, ids: Ids) -> str:
+        """Return the text of some ids, with U+FFFD for bytes that are not UTF-8."""
+        return self._tokenizer().decode(token_ids("ids", ids, self.config.vocab_size))
+
+    def logits(self, ids: Ids) -> Floats:
+        """Return the logits after each token, as float32 (tokens, vocabulary)."""
+        engine, ids = self._engine(), token_ids("ids", ids, self.config.vocab_size)
+        if not ids:
+            return np.empty((0, self.config.vocab_size), np.float32)
+        return engine.logits([Piece(ids)], range(len(ids)))
+
+    def score(
+        self,
+        text: str | Ids,
+        *,
+        context: str | Ids | None = None,
+        bos: bool | None = None,
+        eos: bool = False,
+        stride: int | None = None,
+    ) -> Score:
+        """Return the log-probability of each token of `text`, given `context` and the tokens before it.
+
+        `bos` puts end-of-text first, and is the default unless there is a context. With neither, the first
+        token is not scored. `eos` also scores a closing end-of-text. A text that outgrows the model's context
+        is scored in windows `stride` apart, half the context by default.
+        """
+        engine, eot, window = self._engine(), self.config.eot_token, self.config.context_length
+        stride = max(window // 2, 1) if stride is None else integer("stride", stride, 1, window)
+        given = [] if context is None else self._ids("context", context)
+        if not given if bos is None else flag("bos", bos):
+            given = [eot, *given]
+        ids = self._ids("text", text)
+        sequence = [*given, *ids, eot] if flag("eos", eos) else [*given, *ids]
+
+        first = max(len(given), 1)
+        logprobs, top = score_sequence(engine, sequence, first, stride)
+        words = None
+        if isinstance(text, str):
+            spellings = [self._tokenizer().token_bytes(token) for token in ids]
+            words = score_words(text, spellings, logprobs, unscored=first - len(given))
+        return Score(sequence[first:], logprobs, top, words)
+
+    def generate(
+        self,
+        prompt: str | Ids = "",
+        *,
+        max_tokens: int = 100,
+        seed: int | None = None,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        stop: str | Iterable[str] = (),
+        stop_at_eot: bool = True,
+    ) -> Generation:
+        """Continue a prompt, or end-of-text if it is empty. A seed gives the same text on every machine.
+
+        Temperature 0 is greedy. The text ends just before the first of the `stop` strings.
+        """
+        sampling, limits = Sampling.of(temperature, top_k, top_p), Limits.of(max_tokens, stop, stop_at_eot)
+        continuation = self._continue(prompt, seed, sampling, limits, needs_text=bool(limits.stop))
+        text = "".join(continuation)
+        return Generation(
+            text if continuation.tokenizer else None,
+            continuation.tokens,
+            continuation.seed,
+            continuation.finish_reason,
+        )
+
+    def stream(
+        self,
+        prompt: str | Ids = "",
+        *,
+        max_tokens: int = 100,
+        seed: int | None = None,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        stop: str | Iterable[str] = (),
+        stop_at_eot: bool = True,
+    ) -> Iterator[str]:
+        """Yield the text of `generate` as it comes, never with part of a character or of a stop string."""
+        sampling, limits = Sampling.of(temperature, top_k, top_p), Limits.of(max_tokens, stop, stop_at_eot)
+        return (piece for piece in self._continue(prompt, seed, sampling, limits, needs_text=True) if piece)
+
+    def close(self) -> None:
+        """Stop the threads and free the weights. Closing twice is harmless."""
+        engine, self._running = self._running, None
+        if engine:
+            engine.close()
+
+    def __enter__(self) -> Model:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = f"{self.precision}, {self.backend}, threads={self.threads}" if self._running else "closed"
+        return f"<gpt2asm.Model {self._name}: {state}>"
+
+    def _engine(self) -> Engine:
+        if (engine := self._running) is None:
+            raise InputError("the model is closed")
+        return engine
+
+    def _tokenizer(self) -> Tokenizer:
+        self._engine()
+        if (tokenizer := self._find_tokenizer()) is None:
+            raise InputError(
+                f"{self._name} has no tokenizer beside it, so only token ids work: pass tokenizer= "
+                f"(--tokenizer) a hub name such as gpt2, or the path of a {LLMC_FILENAME} or tokenizer.json"
+            )
+        return tokenizer
+
+    def _ids(self, name: str, value: str | Ids) -> list[int]:
+        if isinstance(value, str):
+            value = self.encode(value) if value else []
+        return token_ids(name, value, self.config.vocab_size)
+
+    def _continue(
+        self, prompt: str | Ids, seed: int | None, sampling: Sampling, limits: Limits, *, needs_text: bool
+    ) -> Continuation:
+        engine, ids = self._engine(), self._ids("prompt", prompt) or [self.config.eot_token]
+        tokenizer = self._tokenizer() if needs_text else self._find_tokenizer()
+        return Continuation(engine, tokenizer, ids, choose_seed(seed), sampling, limits)

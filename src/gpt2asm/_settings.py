@@ -1,0 +1,57 @@
+"""The choices that come from an argument, or else from the environment, or else from a default."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from gpt2asm._arguments import integer, unexpected
+from gpt2asm._engine import Backend, choose_backend, cpu
+
+PRECISIONS = ("fp32",)
+_MOST_THREADS = 1024
+
+
+def precision(argument: str | None = None) -> str:
+    """The arithmetic to run in."""
+    name, value = _chosen("precision", argument)
+    if value is None:
+        return "fp32"
+    if not isinstance(value, str) or value not in PRECISIONS:
+        raise unexpected(name, f"a precision that this version has ({', '.join(PRECISIONS)})", value)
+    return value
+
+
+def threads(argument: int | None = None) -> int:
+    """The number of threads to ask for."""
+    name, value = _chosen("threads", argument)
+    if value is None:
+        return cpu.default_threads()
+    if argument is None and isinstance(value, str) and value.isdecimal():
+        value = int(value)
+    return integer(name, value, 1, _MOST_THREADS)
+
+
+def backend(argument: str | None = None) -> Backend:
+    """The set of kernels to run."""
+    name, value = _chosen("backend", argument)
+    if value is not None and not isinstance(value, str):
+        raise unexpected(name, "a backend's name", value)
+    return choose_backend(value)
+
+
+def cache_folder() -> Path:
+    """The folder for packed weights."""
+    if folder := os.environ.get("GPT2A_CACHE"):
+        return Path(folder).expanduser()
+    import platformdirs
+
+    return platformdirs.user_cache_path("gpt2asm")
+
+
+def _chosen(name: str, argument: object) -> tuple[str, object]:
+    """Where a setting came from, and its value. An empty variable is an unset one."""
+    if argument is not None:
+        return name, argument
+    variable = f"GPT2A_{name.upper()}"
+    return variable, os.environ.get(variable, "").strip() or None
