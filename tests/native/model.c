@@ -1,0 +1,157 @@
+// The arithmetic rules, one scalar at a time, on plain arrays. Every kernel matches this bit for bit.
+//
+// It shares no code, constant or layout with the kernels. Build it with -ffp-contract=off, so that each
+// operation rounds once, and only an explicit fma is fused.
+#include <stdint.h>
+
+#define fmaf  __builtin_fmaf
+#define fabsf __builtin_fabsf
+#define sqrtf __builtin_sqrtf
+#define fma   __builtin_fma
+
+enum { LANES = 16, CHUNK = 384 };
+
+// ---- Sums and maxima ------------------------------------------------------------------------------
+
+// The sum of x[i] * y[i], or of x[i] if y is null. Term i joins lane i % 16; then the lanes fold in halves.
+static float lane_sum(const float *x, const float *y, long n) {
+    float lanes[LANES];
+    for (long lane = 0; lane < LANES; lane++) {
+        lanes[lane] = 0;
+        for (long i = lane; i < n; i += LANES)
+            lanes[lane] = y ? fmaf(x[i], y[i], lanes[lane]) : x[i] + lanes[lane];
+    }
+    for (long half = LANES / 2; half; half /= 2)
+        for (long lane = 0; lane < half; lane++) lanes[lane] += lanes[lane + half];
+    return lanes[0];
+}
+
+// One chain of fused multiply-adds, in ascending k.
+static float chain(float sum, const float *x, const float *y, long y_stride, long depth) {
+    for (long k = 0; k < depth; k++) sum = fmaf(x[k], y[k * y_stride], sum);
+    return sum;
+}
+
+// Ties go to the lowest index.
+static long argmax(const float *x, long n) {
+    long best = 0;
+    for (long i = 1; i < n; i++)
+        if (x[i] > x[best]) best = i;
+    return best;
+}
+
+// ---- Functions of one number; asm/constants.h explains them ---------------------------------------
+
+static float exponential(float x) {
+    const float rounder = 0x1.8p23f + 92;
+    if (x < -64) x = -64;
+    union { float value; uint32_t bits; } t = {fmaf(x, 0x1.715476p+0f, rounder)};
+    float r = fmaf(-(t.value - rounder), 0x1.62e430p-1f, x);
+    float p = 0x1.0fa822p-7f;
+    p = fmaf(p, r, 0x1.573a6cp-5f);
+    p = fmaf(p, r, 0x1.555a6cp-3f);
+    p = fmaf(p, r, 0x1.fffdc6p-2f);
+    p = fmaf(p, r, 0x1.fffff6p-1f);
+    p = fmaf(p, r, 1);
+    t.bits <<= 23;
+    return p * 0x1p35f * t.value;
+}
+
+// For a finite s of at least 1.
+double logarithm(double s) {
+    int e = 0;
+    for (; s >= 2; e++) s /= 2;
+    double z = (s - 1) / (s + 1), series = 0;
+    for (int order = 23; order > 0; order -= 2) series = fma(series, z * z, 1.0 / order);
+    return fma(e, 0x1.62e42fefa39efp-1, 2 * z * series);
+}
+
+// ---- Layers ---------------------------------------------------------------------------------------
+
+void embed(float *out, const float *wte, const float *wpe, long token, long position, long channels) {
+    for (long c = 0; c < channels; c++) out[c] = wte[token * channels + c] + wpe[position * channels + c];
+}
+
+void layernorm(float *out, const float *x, const float *gain, const float *bias, long n, float epsilon) {
+    float mean = lane_sum(x, 0, n) / n;
+    for (long c = 0; c < n; c++) out[c] = x[c] - mean;
+    float scale = 1 / sqrtf(lane_sum(out, out, n) / n + epsilon);
+    for (long c = 0; c < n; c++) out[c] = fmaf(out[c] * scale, gain[c], bias[c]);
+}
+
+// Each arithmetic has two functions of one row x and a weight of [depth][columns]. matmul_<name> gives the
+// results, and matmul_<name>_bound how far each may lie from the exact one.
+void matmul_f32(float *out, const float *x, const float *weight, const float *bias, long depth, long columns) {
+    for (long c = 0; c < columns; c++) out[c] = chain(bias[c], x, weight + c, columns, depth);
+}
+
+void matmul_f32_bound(float *out, const float *x, const float *weight, const float *bias, long depth,
+                      long columns) {
+    for (long c = 0; c < columns; c++) {
+        float magnitude = fabsf(bias[c]);
+        for (long k = 0; k < depth; k++) magnitude += fabsf(x[k] * weight[k * columns + c]);
+        out[c] = depth * 0x1p-24f * magnitude;
+    }
+}
+
+void gelu(float *out, const float *x, long n) {
+    for (long i = 0; i < n; i++) {
+        float e = exponential(fabsf(x[i]) * fmaf(x[i] * x[i], -0x1.2444f2p-4f, -0x1.988454p+0f));
+        out[i] = (x[i] < 0 ? x[i] * e : x[i]) / (1 + e);
+    }
+}
+
+void residual(float *out, const float *x, const float *delta, long n) {
+    for (long i = 0; i < n; i++) out[i] = x[i] + delta[i];
+}
+
+// The numerators of a softmax; `out` may be x. Returns the index of the largest.
+long weigh(float *out, const float *x, long n, float scale) {
+    long best = argmax(x, n);
+    float largest = x[best];
+    for (long i = 0; i < n; i++) out[i] = exponential((x[i] - largest) * scale);
+    return best;
+}
+
+// One head of one token, over the `count` keys and values that it sees, each [count][size].
+void attention(float *out, const float *query, const float *keys, const float *values, long count, long size,
+               float scale) {
+    float weights[count];
+    for (long j = 0; j < count; j++) weights[j] = chain(0, query, keys + j * size, 1, size);
+    weigh(weights, weights, count, scale);
+    float total = lane_sum(weights, 0, count);
+    for (long d = 0; d < size; d++) out[d] = chain(0, weights, values + d, size, count) / total;
+}
+
+// ---- The head and the sampler ---------------------------------------------------------------------
+
+// Three numbers for each chunk of ids.
+void summarise(float *maxima, float *sums, int32_t *best, const float *logits, long ids) {
+    float weights[CHUNK];
+    for (long c = 0, first = 0; first < ids; c++, first += CHUNK) {
+        long count = ids - first < CHUNK ? ids - first : CHUNK;
+        best[c] = first + weigh(weights, logits + first, count, 1);
+        maxima[c] = logits[best[c]];
+        sums[c] = lane_sum(weights, 0, count);
+    }
+}
+
+// The log-probability of a target, from its logit and the summaries. Returns the likeliest id.
+long loss(float *logprob, const float *maxima, const float *sums, const int32_t *best, long chunks,
+          float logit) {
+    float weights[chunks];
+    long top = weigh(weights, maxima, chunks, 1);
+    *logprob = (double)logit - maxima[top] - logarithm(chain(0, sums, weights, 1, chunks));
+    return best[top];
+}
+
+// The first id at which the running sum exceeds the coin, or else the last with any weight; -1 for a NaN.
+long draw(const float *weights, long ids, float coin) {
+    float total = lane_sum(weights, 0, ids), running = 0;
+    long drawn = -1;
+    for (long id = 0; id < ids && total == total && !(running > coin); id++) {
+        if (weights[id] > 0) drawn = id;
+        running += weights[id] / total;
+    }
+    return drawn;
+}
