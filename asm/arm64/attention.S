@@ -5,6 +5,8 @@
 //   s[j] = sum over d of query[d] * key[j][d]            one chain from 0
 //   w[j] = exp((s[j] - max s) * scale)
 //   out  = (sum over j of w[j] * value[j]) / sum of w    one chain from 0; the sum of w over 16 lanes
+// Error: at most (2 (head_size + 5) S + 2 keys + 20) * 2^-24 * the largest |value|, where S is the largest
+// scale * sum over d of |query[d] * key[j][d]|.
 //
 // The cache's pages are panels, so `multiply` does both products. Scores land in the scratch by position,
 // wherever their keys lie, and so a text gets the same bits however it is split into prefix and own part.

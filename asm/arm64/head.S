@@ -7,7 +7,7 @@
 // Kernel gpt2asm_loss_neon, with the same arguments, then joins the chunks of each row of its block:
 //   total    = sum over the chunks, in order, of fma(sums[c], exp(maxima[c] - largest), total)
 //   logprobs = (target's logit - largest) - log(total)         in float64, and rounded once
-// It overwrites the maxima.
+// It overwrites the maxima. Error: at most (chunks + 64 + |logprobs|) * 2^-24.
 #include "arm64/kernel.h"
 #include "constants.h"
 

@@ -5,6 +5,7 @@
 //   d      = fma(-mean, live, x)                   so padding, which is 0, stays 0 and needs no mask
 //   out[r] = fma(d * (1 / sqrt(sum(d * d) / count + epsilon)), gain, bias)
 // Both sums run over 16 lanes, the second with fused multiply-adds. `out` and `in` are disjoint.
+// Error: at most (count / 16 + 10) * 2^-24 * (|gain| (|d| + mean of |x|) / sqrt(variance + epsilon) + |bias|).
 #include "arm64/kernel.h"
 
 in      .req x6

@@ -3,10 +3,12 @@
 // gpt2asm_weigh_neon, for each row of the block:
 //   tokens[r] = the lowest id with the largest logit
 //   logits[r][id] = exp((logits[r][id] - largest) * scale), and 0 up to the next multiple of 16
+//   Relative error: that of exp in constants.h, plus 2^-23 times the size of its argument.
 //
 // gpt2asm_draw_neon, with total = the sum of those weights over 16 lanes:
 //   tokens[r] = the first id at which the running sum of weight / total exceeds coins[r], or else the last
 //   id with any weight. The sum is sequential, as llm.c's is. It is -1 if the total is a NaN.
+//   Error of the running sum: at most (1.1 ids + 6) * 2^-24.
 #include "arm64/kernel.h"
 
 values  .req x0                         // the arguments and result of softmax.S
