@@ -1,0 +1,1 @@
+"""Checks of the kernels that need nothing but the package."""

@@ -1,0 +1,371 @@
+"""A case for each kernel. The tests compare them with the scalar model, tests/native/model.c."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpt2asm._check.bench import Array, Bench
+from gpt2asm._check.case import FIRST_ROW, Arrays, Case
+from gpt2asm._engine import library
+from gpt2asm._engine.library import struct
+from gpt2asm._engine.memory import GROUP, LANES, round_up, row_floats
+from gpt2asm._engine.pack import panels
+from gpt2asm._engine.workspace import HEAD_CHUNK
+
+_LAYERS = 2  # in a cache; the cases use the last
+_SPAN_TOTALS = 32  # floats at the start of attention's scratch
+
+
+def _padded(array: Array) -> Array:
+    """The last axis, filled out with zeros to whole groups of channels."""
+    out = np.zeros((*array.shape[:-1], round_up(array.shape[-1], GROUP)), array.dtype)
+    out[..., : array.shape[-1]] = array
+    return out
+
+
+def _column(bench: Bench, values: Array) -> Array:
+    """One value for each row of the block."""
+    buffer = bench.blank(FIRST_ROW + len(values), dtype=values.dtype)
+    buffer[FIRST_ROW:] = values
+    return buffer
+
+
+def _table(bench: Bench, name: str, count: int, **fields: Any) -> Array:
+    """An array of structures, with `count` from FIRST_ROW on."""
+    table = bench.blank(FIRST_ROW + count, dtype=np.dtype(library.struct_type(name)))
+    for field, values in fields.items():
+        table[field][FIRST_ROW:] = values
+    return table
+
+
+def _cache(bench: Bench, slots: int, width: int) -> tuple[Any, Array, Array]:
+    """A blank Cache, and its last layer's keys and values as (page, slot, group, channel)."""
+    pages, groups = round_up(slots, LANES) // LANES, width // LANES
+    keys = bench.blank(_LAYERS, pages, groups, LANES, LANES)
+    values = bench.blank(_LAYERS, groups, pages, LANES, LANES)
+    layout = struct(
+        "Cache",
+        keys=keys,
+        values=values,
+        layer_stride=keys[0].nbytes,
+        page_stride=keys[0, 0].nbytes,
+        group_stride=values[0, 0].nbytes,
+    )
+    return layout, keys[-1].transpose(0, 3, 1, 2), values[-1].transpose(1, 2, 0, 3)
+
+
+@dataclass(frozen=True)
+class Embed(Case):
+    """Tokens and positions in any order, among them the first and last of each table."""
+
+    rows: int
+    channels: int
+
+    def generate(self) -> Arrays:
+        tokens, positions = self.integers("tokens", 11, self.rows), self.integers("positions", 7, self.rows)
+        tokens[0], positions[0], tokens[-1], positions[-1] = 0, 6, 10, 0
+        wte, wpe = self.floats("wte", 11, self.channels), self.floats("wpe", 7, self.channels, reach=4)
+        return {"wte": wte, "wpe": wpe, "tokens": tokens, "positions": positions}
+
+    def run(self, bench: Bench) -> Arrays:
+        given = self.inputs
+        wte, wpe = (bench.copy(_padded(given[name])) for name in ("wte", "wpe"))
+        rows = _table(bench, "Row", self.rows, token=given["tokens"], position=given["positions"])
+        out = bench.blank(len(rows), row_floats(self.channels))
+        width = wte.shape[1]
+        args = struct("Embed", out=out, stride=out.strides[0], rows=rows, wte=wte, wpe=wpe, channels=width)
+        block = out[FIRST_ROW:, :width]
+        bench.run("embed", args, None, (FIRST_ROW, self.rows, 0, 1), [block])
+        return {"out": block[:, : self.channels], "padding": block[:, self.channels :]}
+
+
+@dataclass(frozen=True)
+class Layernorm(Case):
+    """Rows picked in reverse, with values within `reach` of `centre`."""
+
+    rows: int
+    channels: int
+    centre: float = 0.5
+    reach: float = 2.0
+    epsilon: float = 1e-5
+
+    def generate(self) -> Arrays:
+        x = self.floats("x", self.rows, self.channels, reach=self.reach) + np.float32(self.centre)
+        return {
+            "x": x,
+            "gain": self.floats("gain", self.channels),
+            "bias": self.floats("bias", self.channels),
+        }
+
+    def run(self, bench: Bench) -> Arrays:
+        given = self.inputs
+        source = bench.rows(_padded(given["x"][::-1]))
+        live = bench.copy(_padded(np.ones(self.channels, np.float32)))
+        out = bench.blank(FIRST_ROW + self.rows, source.shape[1])
+        args = struct(
+            "Layernorm",
+            out=out,
+            input=source,
+            stride=out.strides[0],
+            picks=_column(bench, np.arange(self.rows, dtype=np.int64)[::-1]),
+            gain=bench.copy(_padded(given["gain"])),
+            bias=bench.copy(_padded(given["bias"])),
+            live=live,
+            channels=len(live),
+            count=self.channels,
+            epsilon=self.epsilon,
+        )
+        block = out[FIRST_ROW:, : len(live)]
+        bench.run("layernorm", args, None, (FIRST_ROW, self.rows, 0, 1), [block])
+        return {"out": block[:, : self.channels], "padding": block[:, self.channels :]}
+
+
+def _lay_out_f32(bench: Bench, x: Array, weight: Array, bias: Array) -> dict[str, Any]:
+    source = bench.rows(x, FIRST_ROW)
+    weights = bench.copy(panels(weight)[: len(bias) // LANES])
+    return {
+        "input": source,
+        "input_stride": source.strides[0],
+        "weights": weights,
+        "panel_stride": weights.strides[0],
+        "bias": bench.copy(bias),
+        "depth": len(weight),
+    }
+
+
+# For each key of Backend.tiles: from plain operands in whole panels to the fields of a Matmul.
+MATMUL_LAYOUTS: dict[str, Callable[[Bench, Array, Array, Array], dict[str, Any]]] = {"f32": _lay_out_f32}
+
+
+@dataclass(frozen=True)
+class Matmul(Case):
+    """A block that begins at `column`. That and `depth` are multiples of 64."""
+
+    arithmetic: str
+    rows: int
+    columns: int
+    depth: int
+    column: int = GROUP
+
+    def generate(self) -> Arrays:
+        width = self.column + round_up(self.columns, LANES)
+        return {
+            "x": self.floats("x", self.rows, self.depth),
+            "weight": self.floats("weight", self.depth, width),
+            "bias": self.floats("bias", width),
+        }
+
+    def run(self, bench: Bench) -> Arrays:
+        given = self.inputs
+        fields = MATMUL_LAYOUTS[self.arithmetic](bench, given["x"], given["weight"], given["bias"])
+        args = struct("Matmul", tiles=library.address(bench.backend.tiles[self.arithmetic]), **fields)
+        scratch = bench.scratch(self.rows, row_floats(self.columns))
+        sums = scratch[:, : round_up(self.columns, LANES)]
+        bench.run("matmul", args, scratch, (FIRST_ROW, self.rows, self.column, self.columns), [sums])
+        return {"out": sums}
+
+
+@dataclass(frozen=True)
+class Output(Case):
+    """`store`, `gelu` or `residual`, into a matrix that ends where the block does."""
+
+    kernel: str
+    rows: int
+    columns: int
+    reach: float = 8.0
+
+    def generate(self) -> Arrays:
+        shape = self.rows, self.columns
+        return {"sums": self.floats("sums", *shape, reach=self.reach), "old": self.floats("old", *shape)}
+
+    def run(self, bench: Bench) -> Arrays:
+        out = bench.blank(FIRST_ROW + self.rows, GROUP + self.columns)
+        block = out[FIRST_ROW:, GROUP:]
+        if self.kernel == "residual":
+            block[...] = self.inputs["old"]
+        args, scratch = struct("Output", out=out, stride=out.strides[0]), bench.sums(self.inputs["sums"])
+        bench.run(self.kernel, args, scratch, (FIRST_ROW, self.rows, GROUP, self.columns), [block])
+        return {"out": block}
+
+
+@dataclass(frozen=True)
+class Route(Case):
+    """All the queries, keys and values of rows with scattered slots, in blocks of `block` columns."""
+
+    rows: int
+    width: int
+    block: int
+
+    def generate(self) -> Arrays:
+        return {"sums": self.floats("sums", self.rows, 3 * self.width)}
+
+    def run(self, bench: Bench) -> Arrays:
+        slots = [(47 + 7 * row) % 48 for row in range(self.rows)]
+        cache, keys, values = _cache(bench, 48, self.width)
+        queries = bench.blank(FIRST_ROW + self.rows, row_floats(self.width))
+        args = struct(
+            "Route",
+            queries=queries,
+            stride=queries.strides[0],
+            rows=_table(bench, "Row", self.rows, slot=slots),
+            cache=cache,
+            layer=_LAYERS - 1,
+            width=self.width,
+        )
+        # For each row, the places of its groups of 16 columns.
+        places = [
+            [
+                *query[: self.width].reshape(-1, LANES),
+                *keys[divmod(slot, LANES)],
+                *values[divmod(slot, LANES)],
+            ]
+            for query, slot in zip(queries[FIRST_ROW:], slots, strict=True)
+        ]
+        for column in range(0, 3 * self.width, self.block):
+            sums = self.inputs["sums"][:, column : column + self.block]
+            writes = [place for row in places for place in row[column // LANES :][: self.block // LANES]]
+            bench.run("route", args, bench.sums(sums), (FIRST_ROW, self.rows, column, sums.shape[1]), writes)
+        return {"out": np.array(places).reshape(self.rows, -1)}
+
+
+@dataclass(frozen=True)
+class Attention(Case):
+    """The second head of one span, whose first row sees `prefix` keys and then `own`. Other slots are NaN."""
+
+    rows: int
+    prefix: int
+    own: int
+    head_size: int
+    reach: float = 2.0
+
+    @property
+    def scale(self) -> float:
+        """What the scores are multiplied by."""
+        return float(np.float32(1 / math.sqrt(self.head_size)))
+
+    def generate(self) -> Arrays:
+        seen = self.prefix + self.own + self.rows - 1
+        return {
+            "queries": self.floats("queries", self.rows, self.head_size, reach=self.reach),
+            "keys": self.floats("keys", seen, self.head_size, reach=self.reach),
+            "values": self.floats("values", seen, self.head_size),
+        }
+
+    def run(self, bench: Bench) -> Arrays:
+        given, size = self.inputs, self.head_size
+        seen = len(given["keys"])
+        own_slot, own = LANES, seen - self.prefix
+        prefix_slot = own_slot + round_up(own, LANES)  # after the own part, so that the two are never one run
+        slots = np.concatenate([prefix_slot + np.arange(self.prefix), own_slot + np.arange(own)])
+        cache, keys, values = _cache(bench, prefix_slot + self.prefix, 2 * size)
+        for half, name in (keys, "keys"), (values, "values"):
+            half[slots // LANES, slots % LANES, size // LANES :] = given[name].reshape(seen, -1, LANES)
+
+        queries, out = (bench.blank(FIRST_ROW + self.rows, row_floats(2 * size)) for _ in range(2))
+        queries[FIRST_ROW:, size : 2 * size] = given["queries"]
+        parts = {"prefix_slot": prefix_slot, "prefix_keys": self.prefix, "own_slot": own_slot}
+        args = struct(
+            "Attention",
+            tiles=library.address(bench.backend.tiles["f32"]),
+            out=out,
+            queries=queries,
+            stride=out.strides[0],
+            spans=_table(bench, "Span", 1, row=FIRST_ROW, rows=self.rows, own_keys=self.own, **parts),
+            cache=cache,
+            layer=_LAYERS - 1,
+            head_size=size,
+            zeros=bench.copy(np.zeros(round_up(max(seen, size), LANES), np.float32)),
+            scale=self.scale,
+        )
+        scratch = bench.scratch(_SPAN_TOTALS + self.rows * row_floats(seen))
+        block = out[FIRST_ROW:, size : 2 * size]
+        bench.run("attention", args, scratch, (1, 1, FIRST_ROW, 1), [block, scratch])
+        return {"out": block}
+
+
+@dataclass(frozen=True)
+class Head(Case):
+    """`summarise` on each chunk, last to first, and then `loss`. The targets include the first and last id."""
+
+    rows: int
+    ids: int
+    ties: bool = False
+
+    def generate(self) -> Arrays:
+        targets = self.integers("targets", self.ids, self.rows)
+        targets[0], targets[-1] = 0, self.ids - 1
+        return {"logits": self.logits(self.rows, self.ids, ties=self.ties), "targets": targets}
+
+    def run(self, bench: Bench) -> Arrays:
+        chunks, rows = math.ceil(self.ids / HEAD_CHUNK), FIRST_ROW + self.rows
+        kinds = {"maxima": np.float32, "sums": np.float32, "best": np.int32}
+        tables = {name: bench.blank(rows, row_floats(chunks), dtype=kind) for name, kind in kinds.items()}
+        logprobs, top = bench.blank(rows), bench.blank(rows, dtype=np.int64)
+        args = struct(
+            "Head",
+            **tables,
+            stride=tables["sums"].strides[0],
+            chunk_ids=HEAD_CHUNK,
+            chunks=chunks,
+            targets=_column(bench, self.inputs["targets"]),
+            logprobs=logprobs,
+            top=top,
+        )
+        for chunk in reversed(range(chunks)):
+            logits = self.inputs["logits"][:, chunk * HEAD_CHUNK :][:, :HEAD_CHUNK]
+            scratch, block = bench.sums(logits), (FIRST_ROW, self.rows, chunk * HEAD_CHUNK, logits.shape[1])
+            entries = [table[FIRST_ROW:, chunk] for table in tables.values()]
+            bench.run("summarise", args, scratch, block, [scratch, logprobs[FIRST_ROW:], *entries])
+        summaries = {name: table[FIRST_ROW:, :chunks].copy() for name, table in tables.items()}
+        results = {"logprobs": logprobs[FIRST_ROW:], "top": top[FIRST_ROW:]}
+        writes = [tables["maxima"][FIRST_ROW:], *results.values()]
+        bench.run("loss", args, None, (FIRST_ROW, self.rows, 0, 1), writes)
+        return summaries | results
+
+
+@dataclass(frozen=True)
+class Sampler(Case):
+    """`weigh`, and then `draw` by the coins 0, just under 1, and others.
+
+    With `prune`, that many ids at each end lose their weight in between.
+    """
+
+    rows: int
+    ids: int
+    scale: float = 1.0
+    ties: bool = False
+    prune: int = 0
+
+    def generate(self) -> Arrays:
+        coins = self.integers("coins", 1 << 24, self.rows)
+        coins[0], coins[-1] = 0, (1 << 24) - 1
+        logits = self.logits(self.rows, self.ids, ties=self.ties)
+        return {"logits": logits, "coins": coins.astype(np.float32) / np.float32(1 << 24)}
+
+    def run(self, bench: Bench) -> Arrays:
+        logits = bench.rows(self.inputs["logits"], FIRST_ROW)
+        tokens = bench.blank(len(logits), dtype=np.int64)
+        args = struct(
+            "Sampler",
+            logits=logits,
+            stride=logits.strides[0],
+            ids=self.ids,
+            coins=_column(bench, self.inputs["coins"]),
+            tokens=tokens,
+            scale=self.scale,
+        )
+        block, weights, chosen = (FIRST_ROW, self.rows, 0, 1), logits[FIRST_ROW:], tokens[FIRST_ROW:]
+        bench.run("weigh", args, None, block, [weights, chosen])
+        weighed = {
+            "weights": weights[:, : self.ids].copy(),
+            "padding": weights[:, self.ids : round_up(self.ids, LANES)].copy(),
+            "top": chosen.copy(),
+        }
+        weights[:, : self.prune] = weights[:, self.ids - self.prune : self.ids] = 0
+        bench.run("draw", args, None, block, [chosen])
+        return weighed | {"drawn": chosen}

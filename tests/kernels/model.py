@@ -1,0 +1,105 @@
+"""tests/native/model.c on NumPy arrays, and a forward pass composed from it."""
+
+import ctypes
+import math
+
+import numpy as np
+
+from . import native
+
+CHUNK = 384
+
+
+def _argument(value):
+    if isinstance(value, np.ndarray):
+        assert value.dtype in (np.float32, np.int32)
+        return np.ascontiguousarray(value).ctypes.data_as(ctypes.c_void_p)  # which keeps a copy alive
+    return ctypes.c_float(value) if isinstance(value, (float, np.floating)) else ctypes.c_long(value)
+
+
+def _call(name, *arguments):
+    function = getattr(native.load(), name)
+    function.restype = ctypes.c_long
+    return function(*map(_argument, arguments))
+
+
+def _by_row(name, width, rows):
+    """Call a function for each tuple of arguments. Returns the rows that it wrote, and its results."""
+    out = np.empty((len(rows), width), np.float32)
+    return out, np.array([_call(name, line, *row) for line, row in zip(out, rows, strict=True)], np.int64)
+
+
+def embed(wte, wpe, tokens, positions):
+    width = wte.shape[1]
+    return _by_row("embed", width, [(wte, wpe, *row, width) for row in zip(tokens, positions, strict=True)])[
+        0
+    ]
+
+
+def layernorm(x, gain, bias, epsilon):
+    return _by_row("layernorm", len(gain), [(row, gain, bias, len(gain), epsilon) for row in x])[0]
+
+
+def matmul(x, weight, bias, arithmetic="f32"):
+    weight = np.ascontiguousarray(weight)
+    return _by_row(f"matmul_{arithmetic}", len(bias), [(row, weight, bias, *weight.shape) for row in x])[0]
+
+
+def matmul_bound(x, weight, bias, arithmetic):
+    return matmul(x, weight, bias, f"{arithmetic}_bound")
+
+
+def gelu(x):
+    return _by_row("gelu", x.size, [(x, x.size)])[0].reshape(x.shape)
+
+
+def residual(x, delta):
+    return _by_row("residual", x.size, [(x, delta, x.size)])[0].reshape(x.shape)
+
+
+def attention(queries, keys, values):
+    """One head. The queries are those of the last tokens."""
+    size, first = queries.shape[1], len(keys) - len(queries) + 1
+    rows = [
+        (query, keys, values, seen, size, 1 / math.sqrt(size)) for seen, query in enumerate(queries, first)
+    ]
+    return _by_row("attention", size, rows)[0]
+
+
+def head(logits, targets):
+    rows, ids = logits.shape
+    chunks = math.ceil(ids / CHUNK)
+    maxima, sums, best = (np.empty((rows, chunks), kind) for kind in (np.float32, np.float32, np.int32))
+    for row in range(rows):
+        _call("summarise", maxima[row], sums[row], best[row], logits[row], ids)
+    joins = [(maxima[row], sums[row], best[row], chunks, logits[row, targets[row]]) for row in range(rows)]
+    logprobs, top = _by_row("loss", 1, joins)
+    return {"maxima": maxima, "sums": sums, "best": best, "logprobs": logprobs[:, 0], "top": top}
+
+
+def weigh(logits, scale):
+    """The weights, and the likeliest ids."""
+    return _by_row("weigh", logits.shape[1], [(row, len(row), scale) for row in logits])
+
+
+def draw(weights, coins):
+    return np.array([_call("draw", row, len(row), coin) for row, coin in zip(weights, coins, strict=True)])
+
+
+def forward(weights, tokens):
+    """The logits after each token."""
+    config = weights.config
+
+    def norm(x, layer):
+        return layernorm(x, layer.gain, layer.bias, config.layer_norm_epsilon)
+
+    def linear(x, layer):
+        return matmul(x, layer.weight, layer.bias)
+
+    x = embed(weights.wte, weights.wpe, tokens, range(len(tokens)))
+    for block in weights.blocks:
+        qkv = linear(norm(x, block.ln1), block.qkv).reshape(len(x), 3, config.n_head, config.head_size)
+        attended = np.hstack([attention(*one_head) for one_head in qkv.transpose(2, 1, 0, 3)])
+        x = residual(x, linear(attended, block.attproj))
+        x = residual(x, linear(gelu(linear(norm(x, block.ln2), block.fc)), block.fcproj))
+    return matmul(norm(x, weights.lnf), weights.head.T, np.zeros(config.vocab_size, np.float32))

@@ -1,0 +1,65 @@
+"""The checks themselves can fail: the shim, the guard pages and the watch on stray writes."""
+
+import ctypes
+import faulthandler
+import os
+import resource
+import signal
+
+import numpy as np
+import pytest
+
+from gpt2asm._check import cases
+from gpt2asm._check.bench import Bench, StrayWriteError
+
+from . import native
+from .compare import same_bits, within
+
+STORE = cases.Output("store", 2, 20)
+
+
+def shifted(columns):
+    """A caller that moves the kernel's block sideways."""
+
+    def call(name, arguments):
+        *rest, column, count = arguments
+        native.checked_call(name, [*rest, column + columns, count])
+
+    return call
+
+
+def test_the_shim_names_each_broken_rule():
+    table = ctypes.pointer(ctypes.c_uint64.in_dll(native.load(), "gpt2asm_offenders"))
+    entry = 0
+    while table[entry]:
+        with pytest.raises(AssertionError, match=f"^spoilt {native.SPOILT[table[entry + 1]]}$"):
+            native.call_address(table[entry], [])
+        entry += 2
+    assert {1, 4, 8} <= set(table[1:entry:2])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize(("end", "columns"), [("end", 1), ("start", -2 * 84 - 64 - 1)])
+def test_one_float_beyond_a_buffer_faults(backend, end, columns):
+    native.load()
+    if not (child := os.fork()):
+        try:
+            faulthandler.disable()
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            STORE.run(Bench(backend, native.ALLOCATORS[end], shifted(columns)))
+        finally:
+            os._exit(0)
+    assert -os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) in (signal.SIGSEGV, signal.SIGBUS)
+
+
+def test_one_float_outside_the_block_is_seen(backend):
+    with pytest.raises(StrayWriteError, match="store"):
+        STORE.run(Bench(backend, call=shifted(-1)))
+
+
+def test_the_comparisons_are_strict():
+    zero = np.zeros(1, np.float32)
+    with pytest.raises(AssertionError, match="1 differ"):
+        same_bits(zero, -zero)
+    with pytest.raises(AssertionError, match="over the bound"):
+        within(zero + np.nan, zero, 1)

@@ -1,0 +1,140 @@
+"""The kernels of a block: the C model's bits, which lie within each header's bound of float64."""
+
+import math
+
+import numpy as np
+import pytest
+
+from gpt2asm._check import cases
+from gpt2asm._check.bench import Bench
+
+from . import model
+from .compare import ROUNDING, doubles, matches, same_bits, within
+
+ROWS = [*range(1, 14), 17]  # either side of one tile and of two, up to the tallest
+
+
+def test_embed(backend):
+    for rows, channels in (1, 1), (2, 63), (3, 64), (7, 65), (5, 768):
+        case = cases.Embed(rows, channels)
+        out = model.embed(**case.inputs)
+        matches(backend, case, out=out)
+        wte, wpe = doubles(case, "wte", "wpe")
+        exact = wte[case.inputs["tokens"]] + wpe[case.inputs["positions"]]
+        within(out, exact, ROUNDING * abs(exact), case)
+
+
+def test_layernorm(backend):
+    for case in (
+        *(cases.Layernorm(1 + n % 4, n) for n in (1, 15, 16, 17, 63, 64, 65, 768, 1600)),
+        cases.Layernorm(3, 100, centre=1000.0),  # which a variance from the mean square would get wrong
+        cases.Layernorm(2, 48, centre=3.0, reach=0.0),
+        cases.Layernorm(2, 48, centre=0.0, reach=2.0**-8, epsilon=1e-3),
+    ):
+        out = model.layernorm(**case.inputs, epsilon=case.epsilon)
+        matches(backend, case, out=out)
+        x, gain, bias = doubles(case, "x", "gain", "bias")
+        centred, deviation = x - x.mean(1, keepdims=True), np.sqrt(x.var(1, keepdims=True) + case.epsilon)
+        size = abs(gain) * (abs(centred) + abs(x).mean(1, keepdims=True)) / deviation + abs(bias)
+        within(out, centred / deviation * gain + bias, (case.channels / 16 + 10) * ROUNDING * size, case)
+
+
+def check_matmul(backend, case):
+    x, weight, bias = case.inputs.values()
+    operands = x, weight[:, case.column :], bias[case.column :]
+    out = model.matmul(*operands, case.arithmetic)
+    matches(backend, case, out=out)
+    x, weight, bias = (operand.astype(np.float64) for operand in operands)
+    within(
+        out, np.einsum("rk,kc->rc", x, weight) + bias, model.matmul_bound(*operands, case.arithmetic), case
+    )
+
+
+@pytest.mark.parametrize("rows", ROWS)
+def test_matmul(backend, arithmetic, rows):
+    for panels in range(1, 10) if rows <= 2 else (1, 4, 5 + rows % 5):  # few rows may take wide tiles
+        check_matmul(backend, cases.Matmul(arithmetic, rows, 16 * panels, 64, column=64 * (panels % 2)))
+
+
+def test_matmul_of_deep_tall_and_ragged_blocks(backend, arithmetic):
+    for shape in (1, 81, 768), (7, 1, 192), (3, 63, 128), (2, 384, 64), (backend.row_block, 17, 64):
+        check_matmul(backend, cases.Matmul(arithmetic, *shape))
+
+
+def test_store(backend):
+    for columns in 1, 7, 15, 16, 17, 63, 64, 65, 384:
+        case = cases.Output("store", 1 + columns % 3, columns)
+        matches(backend, case, out=case.inputs["sums"])
+
+
+def test_residual(backend):
+    for rows, columns in (1, 16), (2, 48), (7, 64), (3, 80):
+        case = cases.Output("residual", rows, columns)
+        out = model.residual(case.inputs["old"], case.inputs["sums"])
+        matches(backend, case, out=out)
+        exact = sum(doubles(case, "old", "sums"))
+        within(out, exact, ROUNDING * abs(exact), case)
+
+
+def check_gelu(backend, case):
+    out = model.gelu(case.inputs["sums"])
+    matches(backend, case, out=out)
+    (x,) = doubles(case, "sums")
+    exact = x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    within(out, exact, 3e-7 * np.maximum(abs(x), 1), case)
+
+
+def test_gelu(backend):
+    for shape in (1, 16), (2, 48), (7, 64), (3, 80), (32, 384, 4.0), (8, 384, 16.0):
+        check_gelu(backend, cases.Output("gelu", *shape))
+
+
+def test_gelu_at_every_magnitude(backend):
+    case = cases.Output("gelu", 2, 288)
+    magnitudes = [0, np.finfo(np.float32).max, *(1.37 * 2.0**power for power in range(-149, 128))]
+    case.inputs["sums"][:, : len(magnitudes)] = [magnitudes, np.negative(magnitudes)]
+    check_gelu(backend, case)
+
+
+def test_route(backend):
+    for shape in (1, 64, 64), (7, 64, 192), (17, 64, 80), (3, 128, 64), (2, 64, 16):
+        case = cases.Route(*shape)
+        matches(backend, case, out=case.inputs["sums"])
+
+
+def check_attention(backend, case):
+    out = model.attention(**case.inputs)
+    matches(backend, case, out=out)
+    queries, keys, values = doubles(case, "queries", "keys", "values")
+    scores = np.einsum("rd,jd->rj", queries, keys) / math.sqrt(case.head_size)
+    scores[~np.tri(*scores.shape, len(keys) - case.rows, dtype=bool)] = -np.inf
+    weights = np.exp(scores - scores.max(1, keepdims=True))
+    exact = np.einsum("rj,jd->rd", weights / weights.sum(1, keepdims=True), values)
+    largest_score = case.scale * np.einsum("rd,jd->rj", abs(queries), abs(keys)).max()
+    roundings = 2 * (case.head_size + 5) * largest_score + 2 * len(keys) + 20
+    within(out, exact, roundings * ROUNDING * abs(values).max(), case)
+
+
+@pytest.mark.parametrize("rows", [*ROWS, 30, 32])
+def test_attention(backend, rows):
+    check_attention(backend, cases.Attention(rows, 0, 1, 16 * (1 + rows % 5)))
+    check_attention(backend, cases.Attention(rows, 2 * rows + rows % 3, 1 + rows % 7, 16 * (1 + rows % 4)))
+
+
+@pytest.mark.parametrize("prefix", [0, 1, 15, 16, 17, 66])
+def test_attention_of_one_row(backend, prefix):
+    for own in 1, 2, 3, 4, 15, 16, 17, 64, 65, 131:
+        check_attention(backend, cases.Attention(1, prefix, own, 64 if own % 2 else 80))
+
+
+def test_attention_with_weights_that_vanish(backend):
+    check_attention(backend, cases.Attention(6, 21, 40, 32, reach=16.0))
+
+
+def test_attention_keeps_later_tokens_out_of_earlier_rows(backend):
+    case = cases.Attention(7, 5, 3, 32)
+    wanted = model.attention(**case.inputs)
+    case.inputs["keys"][-1] = case.inputs["values"][-1] = np.nan
+    out = case.run(Bench(backend))["out"]
+    same_bits(out[:-1], wanted[:-1])
+    assert np.isnan(out[-1]).all()
