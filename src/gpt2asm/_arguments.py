@@ -1,4 +1,4 @@
-"""Checks of what callers pass. Each returns a plain Python value, or raises an error that names the argument."""
+"""Checks of what callers pass. Each returns a plain value, or raises an error that names the argument."""
 
 from __future__ import annotations
 

@@ -53,7 +53,7 @@ class Sampling:
         return self.top_k is not None or self.top_p is not None
 
     def prune(self, weights: Floats) -> None:
-        """In each row of (rows, vocabulary), zero what top-k and then top-p drop. Ties keep the lowest ids."""
+        """In each row of (rows, vocabulary), zero what top-k and then top-p drop. Ties go to low ids."""
         for row in weights:
             count = min(self.top_k or len(row), len(row))
             largest = row if count == len(row) else np.partition(row, -count)[-count:]

@@ -1,0 +1,55 @@
+"""Fixtures for the tests of whole models."""
+
+import os
+from pathlib import Path
+
+import pytest
+import tiny
+
+import gpt2asm
+from gpt2asm._engine import available_backends
+
+
+@pytest.fixture(scope="session", autouse=True)
+def default_settings():
+    """Keep a contributor's own settings out of the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("PRECISION", "THREADS", "BACKEND", "PROFILE"):
+            patch.delenv(f"GPT2A_{name}", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", params=[backend.name for backend in available_backends()])
+def backend(request):
+    """The name of each backend that this CPU has."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def weights():
+    """A tiny model with 300 ids and a context of 64."""
+    return tiny.random_weights()
+
+
+@pytest.fixture(scope="session")
+def checkpoint(weights, tmp_path_factory):
+    """`weights` as an llm.c checkpoint, with a tokenizer beside it."""
+    folder = tmp_path_factory.mktemp("tiny")
+    tiny.write_tokenizer(folder / "gpt2_tokenizer.bin", weights.config.vocab_size)
+    return tiny.write_llmc(folder / "tiny.bin", weights)
+
+
+@pytest.fixture(scope="session")
+def model(checkpoint, backend):
+    """`checkpoint`, loaded."""
+    with gpt2asm.load(checkpoint, backend=backend, threads=1) as loaded:
+        yield loaded
+
+
+@pytest.fixture(scope="session")
+def llmc_data():
+    """The folder of results that llm.c computed."""
+    folder = os.environ.get("GPT2A_TEST_DATA")
+    if not folder or not Path(folder, "llmc").is_dir():
+        pytest.skip("GPT2A_TEST_DATA does not name a folder with llm.c's results in llmc/")
+    return Path(folder, "llmc")

@@ -1,0 +1,59 @@
+"""GPT-2 and its sampler in float64, slow and obvious.
+
+Products go through einsum, because NumPy's BLAS gives NaN on some emulated CPUs.
+"""
+
+import numpy as np
+
+
+def layernorm(x, norm, epsilon):
+    centred = x - x.mean(-1, keepdims=True)
+    return centred / np.sqrt((centred**2).mean(-1, keepdims=True) + epsilon) * norm.gain + norm.bias
+
+
+def linear(x, layer):
+    return np.einsum("ti,io->to", x, layer.weight.astype(np.float64)) + layer.bias
+
+
+def gelu(x):
+    return 0.5 * x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x * x * x)))
+
+
+def log_softmax(x):
+    shifted = x - x.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def attention(qkv, n_head):
+    length = len(qkv)
+    q, k, v = qkv.reshape(length, 3, n_head, -1).transpose(1, 2, 0, 3)
+    scores = np.einsum("htd,hsd->hts", q, k) / np.sqrt(q.shape[-1])
+    shares = np.exp(log_softmax(np.where(np.tri(length, dtype=bool), scores, -np.inf)))
+    return np.einsum("hts,hsd->thd", shares, v).reshape(length, -1)
+
+
+def logits(weights, ids):
+    """(tokens, vocabulary)."""
+    epsilon = weights.config.layer_norm_epsilon
+    x = weights.wte[ids].astype(np.float64) + weights.wpe[: len(ids)]
+    for block in weights.blocks:
+        qkv = linear(layernorm(x, block.ln1, epsilon), block.qkv)
+        x = x + linear(attention(qkv, weights.config.n_head), block.attproj)
+        x = x + linear(gelu(linear(layernorm(x, block.ln2, epsilon), block.fc)), block.fcproj)
+    return np.einsum("tc,vc->tv", layernorm(x, weights.lnf, epsilon), weights.head.astype(np.float64))
+
+
+def logprobs(weights, ids):
+    """The log-probability of each token but the first."""
+    return log_softmax(logits(weights, ids[:-1]))[np.arange(len(ids) - 1), ids[1:]]
+
+
+def draw(row, coin, temperature=1.0, top_k=None, top_p=None):
+    """The id that a coin picks from one row of logits."""
+    shares = np.exp(log_softmax(row.astype(np.float64) / temperature))
+    kept = np.argsort(-shares, kind="stable")[:top_k]
+    if top_p is not None:
+        before = np.cumsum(shares[kept]) - shares[kept]
+        kept = kept[before < top_p * shares[kept].sum()]
+    kept = np.sort(kept)
+    return int(kept[np.argmax(np.cumsum(shares[kept]) > coin * shares[kept].sum())])

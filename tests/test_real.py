@@ -1,0 +1,105 @@
+"""The real GPT-2 124M, against published figures and against llm.c."""
+
+import hashlib
+import json
+from itertools import islice
+
+import numpy as np
+import pytest
+
+import gpt2asm
+from gpt2asm._cli import main
+from gpt2asm._engine import Piece
+from gpt2asm._formats import read_tokens
+from gpt2asm._sampling import coins
+
+pytestmark = pytest.mark.real
+
+LOGITS_SHA256 = "SHA"
+
+
+@pytest.fixture(scope="module")
+def gpt2(backend):
+    with gpt2asm.load("gpt2", backend=backend) as model:
+        yield model
+
+
+@pytest.fixture(scope="module")
+def llmc_runs(llmc_data):
+    return {int(seed): run for seed, run in json.loads((llmc_data / "generated.json").read_bytes()).items()}
+
+
+@pytest.fixture(params=range(3))
+def llmc_run(request, llmc_runs):
+    """A seed, and what llm.c drew from it."""
+    return list(llmc_runs.items())[request.param]
+
+
+def test_token_scores_are_those_that_minicons_publishes(gpt2):
+    score = gpt2.score("The sketch of those trucks hasn't", bos=False)
+    assert score.logprobs == pytest.approx([-10.8797, -2.5106, -6.6632, -8.9624, -8.6817, -0.0005], abs=1e-3)
+
+
+def test_a_sentence_score_is_the_one_that_lm_scorer_publishes(gpt2):
+    assert gpt2.score("I like this package.", eos=True).logprob == pytest.approx(-25.835, abs=1e-3)
+
+
+def test_logits_have_the_same_bits_everywhere(gpt2):
+    logits = gpt2.logits(gpt2.encode("Hello, world"))
+    assert logits.shape == (3, 50257)
+    assert hashlib.sha256(logits.tobytes()).hexdigest() == LOGITS_SHA256
+
+
+def test_generation_starts_as_llmcs_does(gpt2):
+    assert gpt2.generate(seed=1337, max_tokens=5).text == "Tavistock Island"
+
+
+@pytest.mark.slow
+def test_the_command_prints_llmcs_text(llmc_runs, capsysbinary):
+    assert main(["generate", "--llmc"]) == 0
+    assert capsysbinary.readouterr().out == llmc_runs[1337]["text"].encode()
+
+
+@pytest.mark.slow
+def test_a_free_run_leaves_llmcs_only_on_a_close_call(gpt2, llmc_run):
+    seed, run = llmc_run
+    tokens = gpt2.generate(seed=seed, max_tokens=len(run["tokens"]), stop_at_eot=False).tokens
+    draws = zip(tokens, run["tokens"], run["margins"], strict=True)
+    assert next((margin for ours, theirs, margin in draws if ours != theirs), 0) < 5e-5
+
+
+@pytest.mark.slow
+def test_each_of_llmcs_coins_falls_by_its_token(gpt2, llmc_run):
+    seed, run = llmc_run
+    tokens = np.array(run["tokens"])
+    thrown = np.array(list(islice(coins(seed), len(tokens))))
+    np.testing.assert_allclose(thrown, run["coins"], rtol=0, atol=1e-6)
+    # The running sum rises with the id, so these two draws span the ids within 1e-4 of the coin.
+    nudged = np.clip([*(thrown - 1e-4), *(thrown + 1e-4)], 0, 1 - 2**-24).tolist()
+    piece = Piece([gpt2.config.eot_token, *run["tokens"][:-1]])
+    drawn = gpt2._engine().sample([piece], 2 * list(range(len(tokens))), None, nudged)
+    lowest, highest = np.reshape(drawn, (2, -1))
+    assert np.flatnonzero((tokens < lowest) | (tokens > highest)).tolist() == []
+
+
+@pytest.mark.slow
+def test_converted_files_give_the_hubs_ids_and_bits(gpt2, tmp_path):
+    out = tmp_path / "gpt2_124M.bin"
+    assert main(["convert", "gpt2", str(out)]) == 0
+    text = "It's  1,024 naïve café-goers\n\n\tin 東京 🙂 <|endoftext|> who'll PAY $3.50!  "
+    with gpt2asm.load(out, backend=gpt2.backend) as converted:
+        ids = converted.encode(text)
+        assert converted.config == gpt2.config
+        assert ids == gpt2.encode(text)
+        assert converted.decode(ids) == text
+        assert converted.logits(ids[:8]).tobytes() == gpt2.logits(ids[:8]).tobytes()
+    out.unlink()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("window", range(8))
+def test_losses_are_llmcs(gpt2, llmc_data, window):
+    ids = read_tokens(llmc_data / "tiny_shakespeare_val.bin")[64 * window :][:65]
+    with np.load(llmc_data / "scores.npz") as scores:
+        expected = scores["loss"].reshape(-1, 64)[window]
+    np.testing.assert_allclose(-gpt2.score(ids, bos=False).logprobs, expected, rtol=0, atol=1e-3)
