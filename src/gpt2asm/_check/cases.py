@@ -290,7 +290,7 @@ class Attention(Case):
 
 @dataclass(frozen=True)
 class Head(Case):
-    """`summarise` on each chunk, last to first, and then `loss`. The targets include the first and last id."""
+    """`summarise` on each chunk, last to first, and then `loss`. The first and last id are targets."""
 
     rows: int
     ids: int
