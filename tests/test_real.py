@@ -15,7 +15,8 @@ from gpt2asm._sampling import coins
 
 pytestmark = pytest.mark.real
 
-LOGITS_SHA256 = "SHA"
+# Our own result, from NEON. Every backend must match it, and only a change to the arithmetic may move it.
+LOGITS_SHA256 = "d9ea037c6d13f3e5ce46309e263bd6ad618dc6ecc2e238e41cfe74faee4a7a5d"
 
 
 @pytest.fixture(scope="module")
