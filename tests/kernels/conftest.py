@@ -1,4 +1,4 @@
-"""Runs a test for each `backend` in the table, and for each `arithmetic` that the backend has tiles for."""
+"""Fixtures that follow the table of backends, so that a new row is tested at once."""
 
 import pytest
 
@@ -6,14 +6,17 @@ from gpt2asm._engine import cpu
 from gpt2asm._engine.backends import BACKENDS
 
 
-def _marks(backend):
-    missing = ", ".join(sorted(backend.needs - cpu.features()))
-    return pytest.mark.skipif(bool(missing), reason=f"this CPU lacks {missing}")
+@pytest.fixture(params=BACKENDS, ids=lambda backend: backend.name)
+def backend(request):
+    """Each Backend in the table. In this folder it is the row itself, and not its name."""
+    if missing := request.param.needs - cpu.features():
+        pytest.skip(f"this CPU lacks {', '.join(sorted(missing))}")
+    return request.param
 
 
-def pytest_generate_tests(metafunc):
-    if "arithmetic" in metafunc.fixturenames:
-        pairs = [pytest.param(b, a, id=f"{b.name}-{a}", marks=_marks(b)) for b in BACKENDS for a in b.tiles]
-        metafunc.parametrize(("backend", "arithmetic"), pairs)
-    elif "backend" in metafunc.fixturenames:
-        metafunc.parametrize("backend", [pytest.param(b, id=b.name, marks=_marks(b)) for b in BACKENDS])
+@pytest.fixture(params=sorted({name for backend in BACKENDS for name in backend.tiles}))
+def arithmetic(request, backend):
+    """Each arithmetic that `backend` has tiles for."""
+    if request.param not in backend.tiles:
+        pytest.skip(f"the {backend.name} backend has no {request.param} tiles")
+    return request.param
