@@ -26,6 +26,17 @@ set(CMAKE_SKIP_RPATH ON) # installing must not edit the library, which on macOS 
 add_library(gpt2asm SHARED ${common_sources} ${isa_sources})
 target_include_directories(gpt2asm PRIVATE asm)
 
+# Sources that are written for any vector width are assembled once for each: AVX2's and AVX-512's.
+file(GLOB tiered_sources CONFIGURE_DEPENDS asm/${isa}/tiered/*.S)
+if(tiered_sources)
+  foreach(bytes 32 64)
+    add_library(tier${bytes} OBJECT ${tiered_sources})
+    target_include_directories(tier${bytes} PRIVATE asm)
+    target_compile_definitions(tier${bytes} PRIVATE VECTOR=${bytes})
+    target_sources(gpt2asm PRIVATE $<TARGET_OBJECTS:tier${bytes}>)
+  endforeach()
+endif()
+
 if(NOT APPLE)
   # glibc refuses a library that wants an executable stack, and a kernel with 64K pages
   # refuses segments that are aligned to less.

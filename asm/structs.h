@@ -75,7 +75,7 @@ struct Worker
     integer Worker_thread               // pthread_t
 endstruct Worker
 
-struct Pool                             // words that different threads write lie in different cache lines
+struct Pool                             // a claim touches one cache line, and finishing an item another
     pointer Pool_workers                // the first is the calling thread, and has no pthread
     integer Pool_threads                // how many; pool_start lowers it if the system refuses one
     integer Pool_slice                  // ticks after which pool_run pauses
@@ -113,6 +113,10 @@ struct Span                             // consecutive rows of one sequence, and
 endstruct Span
 
 #define SPAN_ROWS 32
+
+struct Totals                           // the start of attention's scratch: a sum of weights for each row
+    field   Totals_sums, opaque, 4*SPAN_ROWS
+endstruct Totals
 
 struct Cache                            // both halves are laid out as a product's panels
     pointer Cache_keys                  // [layer][slot / 16][channel][slot % 16]
@@ -188,7 +192,10 @@ struct Matmul                           // scratch = in @ weights + bias; `colum
     pointer Matmul_weights
     integer Matmul_panel_stride
     pointer Matmul_bias
-    integer Matmul_depth
+    integer Matmul_depth                // of one slice: a deep product is cut up, so that it stays in the cache
+    integer Matmul_slices
+    integer Matmul_input_step           // bytes from one slice of a row to the next
+    integer Matmul_weight_step          // likewise for a panel
     integer Matmul_skip                 // bytes from an item's last weight to this thread's likely next
 endstruct Matmul
 

@@ -12,7 +12,7 @@
 // wherever their keys lie, and so a text gets the same bits however it is split into prefix and own part.
 // Scores past a row's last key are computed with the rest and then overwritten; values past it are not read.
 //
-// Scratch: SPAN_ROWS floats for the sums of w, then for each row the last row's keys, rounded up to 64,
+// Scratch: the Totals, then for each row the last row's keys, rounded up to 64,
 // and 16 more.
 #include "arm64/kernel.h"
 
@@ -27,7 +27,6 @@ span_rows   .req x26
 prefix_keys .req x27
 own_keys    .req x28
 
-#define TOTALS    (4 * SPAN_ROWS)       // bytes before the scores
 #define head_out  Product_size          // a local, after the Product
 
 // Score `count` keys from `slot` on, into the Product's `out`. Clobbers both registers.
@@ -54,16 +53,10 @@ own_keys    .req x28
         bl      multiply
 .endm
 
-// Later products go on from the sums that `out` holds.
-.macro continue_chains
-        ldp     x0, x1, [sp, #Product_out]
-        stp     x0, x1, [sp, #Product_start]
-.endm
-
 function attention_neon, export=1
         prologue saved=10, vectors=1, locals=Product_size+8
         mov     settings, args
-        add     scores, scratch, #TOTALS
+        add     scores, scratch, #Totals_size
         ldp     span, cache, [settings, #Attention_spans]
         mov     x6, #Span_size
         madd    span, column, x6, span
@@ -119,7 +112,7 @@ function attention_neon, export=1
         mov     x0, scores
         add     x1, prefix_keys, own_keys
         mov     x2, #0
-        sub     x3, scores, #TOTALS
+        sub     x3, scores, #Totals_size
 L(softmax):
         bl      row_maximum
         bl      row_exponentials
@@ -166,7 +159,7 @@ L(triangle):
         mix_values weights, x0, extra
 L(divide):
         add     x0, scores, extra, lsl #2
-        ldur    s4, [x0, #-TOTALS]
+        ldur    s4, [x0, #-Totals_size]
         dup     v4.4s, v4.s[0]
         ldp     x0, x1, [sp, #Product_out]
         add     x1, x0, x1

@@ -19,3 +19,9 @@ columns .req x5
         add     \stride, \stride, #16
         lsl     \stride, \stride, #2
 .endm
+
+// Make the Product at sp go on from the sums that its `out` holds. Clobbers x0 and x1.
+.macro continue_chains
+        ldp     x0, x1, [sp, #Product_out]
+        stp     x0, x1, [sp, #Product_start]
+.endm

@@ -1,12 +1,17 @@
 // One block of a linear layer, in whichever arithmetic its tiles use.
 //
 // Kernel gpt2asm_matmul_neon, with Matmul arguments.
-//   scratch[r][c] = bias[column + c] + sum over k of in[row + r][k] * weights[k][column + c]
+//   scratch[r][c] = bias[column + c] + sum over k of input[row + r][k] * weights[k][column + c]
 //   for r < rows, and c < columns rounded up to 16. The step's next kernel finds the sums still in the cache.
 #include "arm64/kernel.h"
 
+settings   .req x19                     // Matmul
+slices     .req x20                     // still to do
+next_slice .req x21                     // its first weight
+next_item  .req x22                     // likewise
+
 function matmul_neon, export=1
-        prologue locals=Product_size
+        prologue saved=4, locals=Product_size
         ldr     x6, [args, #Matmul_tiles]
         str     x6, [sp, #Product_tiles]
         scratch_stride x6, columns
@@ -29,11 +34,28 @@ function matmul_neon, export=1
         stp     columns, rows, [sp, #Product_panel_count]
 
         madd    x6, columns, x7, x6
-        ldp     x7, x8, [args, #Matmul_depth]   // and Matmul_skip
-        add     x6, x6, x8
-        stp     x7, x6, [sp, #Product_depth]    // and Product_next
+        ldr     x7, [args, #Matmul_skip]
+        add     next_item, x6, x7
 
+        mov     settings, args
+        ldp     x6, slices, [args, #Matmul_depth]
+        str     x6, [sp, #Product_depth]
+L(slice):
+        ldr     x6, [sp, #Product_panels]
+        ldr     x7, [settings, #Matmul_weight_step]
+        add     next_slice, x6, x7
+        subs    slices, slices, #1
+        csel    next_slice, next_item, next_slice, eq
+        str     next_slice, [sp, #Product_next]
         mov     x0, sp
         bl      multiply
+
+        str     next_slice, [sp, #Product_panels]
+        ldr     x6, [sp, #Product_input]
+        ldr     x7, [settings, #Matmul_input_step]
+        add     x6, x6, x7
+        str     x6, [sp, #Product_input]
+        continue_chains
+        cbnz    slices, L(slice)
         epilogue
 endfunc

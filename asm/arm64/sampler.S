@@ -1,7 +1,7 @@
 // Sampling, in two kernels with Sampler arguments. Between them, Python may set some weights to 0.
 //
 // gpt2asm_weigh_neon, for each row of the block:
-//   tokens[r] = the lowest id with the largest logit
+//   tokens[r] = the lowest id with the largest logit, or -1 if a logit is a NaN or +infinity
 //   logits[r][id] = exp((logits[r][id] - largest) * scale), and 0 up to the next multiple of 16
 //   Relative error: that of exp in constants.h, plus 2^-23 times the size of its argument.
 //
@@ -40,8 +40,11 @@ function weigh_neon, export=1
 L(weigh_row):
         bl      row_maximum
         bl      row_find
-        str     found, [tokens, row, lsl #3]
+        mov     id, found
         bl      row_exponentials
+        fcmp    s0, s0
+        csinv   id, id, xzr, vc
+        str     id, [tokens, row, lsl #3]
         next_row L(weigh_row)
         epilogue
 endfunc

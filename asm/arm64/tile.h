@@ -6,7 +6,7 @@
 
 #include "arm64/asm.h"
 #include "arm64/lanes.h"
-#include "structs.h"
+#include "tiles.h"
 
 out     .req x0
 start   .req x1
@@ -85,19 +85,4 @@ ahead   .req x16                        // a wide tile's prefetch cursor, in its
         add     ahead, ahead, #STRETCH
         cmp     left, #\turn
         csel    ahead, coming, ahead, eq
-.endm
-
-// Export a Tiles: `narrow`_1 to `narrow`_<height>, and `wide` for a single row.
-.macro export_tiles name, height, narrow, wide
-const \name, export=1, pointers=1
-        .quad   \height, 1
-    .irp rows, 1, 2, 3, 4, 5, 6, 7, 8
-      .if \rows <= \height
-        .quad   \narrow\()_\rows
-      .else
-        .quad   0
-      .endif
-    .endr
-        .quad   \wide
-        .space  8 * (TILE_ROWS - 1)
 .endm

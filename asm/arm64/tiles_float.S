@@ -70,7 +70,7 @@ endfunc
         narrow_tile \rows
 .endr
 
-function tile_f32_wide
+function stream_f32_1
         load_wide_sums
         find_panels
         subs    left, left, #4
@@ -98,4 +98,4 @@ L(finish):
         ret
 endfunc
 
-        export_tiles tiles_f32_neon, 5, tile_f32, tile_f32_wide
+        export_tiles tiles_f32_neon, 5, tile_f32, 1, stream_f32

@@ -57,7 +57,8 @@ def test_matmul(backend, arithmetic, rows):
 
 
 def test_matmul_of_deep_tall_and_ragged_blocks(backend, arithmetic):
-    for shape in (1, 81, 768), (7, 1, 192), (3, 63, 128), (2, 384, 64), (backend.row_block, 17, 64):
+    sliced = (1, 64, 2048), (7, 16, 1536)
+    for shape in *sliced, (1, 81, 768), (7, 1, 192), (3, 63, 128), (2, 384, 64), (backend.row_block, 17, 64):
         check_matmul(backend, cases.Matmul(arithmetic, *shape))
 
 

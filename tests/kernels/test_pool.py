@@ -7,7 +7,7 @@ from gpt2asm._engine import library
 from gpt2asm._engine.library import struct
 from gpt2asm._engine.memory import allocate_rows, row_floats
 from gpt2asm._engine.pack import panels
-from gpt2asm._engine.plan import Plan, Step
+from gpt2asm._engine.plan import Plan, Step, matmul_operands
 from gpt2asm._engine.pool import Pool
 
 from . import model
@@ -38,12 +38,7 @@ def residual_plan(backend):
         matmul = struct(
             "Matmul",
             tiles=library.address(backend.tiles["f32"]),
-            input=buffers[source],
-            input_stride=stride,
-            weights=packed,
-            panel_stride=packed.strides[0],
-            bias=bias,
-            depth=WIDTH,
+            **matmul_operands(buffers[source], packed, bias),
         )
         calls = [("matmul", matmul), ("residual", struct("Output", out=buffers[out], stride=stride))]
         steps.append(Step("add", grid, calls))

@@ -15,6 +15,7 @@ from gpt2asm._engine import library
 from gpt2asm._engine.library import struct
 from gpt2asm._engine.memory import GROUP, LANES, round_up, row_floats
 from gpt2asm._engine.pack import panels
+from gpt2asm._engine.plan import matmul_operands
 from gpt2asm._engine.workspace import HEAD_CHUNK
 
 _LAYERS = 2  # in a cache; the cases use the last
@@ -126,16 +127,8 @@ class Layernorm(Case):
 
 
 def _lay_out_f32(bench: Bench, x: Array, weight: Array, bias: Array) -> dict[str, Any]:
-    source = bench.rows(x, FIRST_ROW)
     weights = bench.copy(panels(weight)[: len(bias) // LANES])
-    return {
-        "input": source,
-        "input_stride": source.strides[0],
-        "weights": weights,
-        "panel_stride": weights.strides[0],
-        "bias": bench.copy(bias),
-        "depth": len(weight),
-    }
+    return matmul_operands(bench.rows(x, FIRST_ROW), weights, bench.copy(bias))
 
 
 # For each key of Backend.tiles: from plain operands in whole panels to the fields of a Matmul.

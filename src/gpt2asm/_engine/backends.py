@@ -23,8 +23,15 @@ class Backend:
         return library.address(f"{name}_{self.suffix}")
 
 
+_AVX2 = frozenset({"avx2", "fma", "f16c"})
+_AVX512 = _AVX2 | {"avx512f", "avx512dq", "avx512bw", "avx512vl"}
+
 # Fastest first.
-BACKENDS = (Backend("neon", frozenset({"neon"}), "neon", {"f32": "tiles_f32_neon"}, row_block=120),)
+BACKENDS = (
+    Backend("avx512", _AVX512, "avx512", {"f32": "tiles_f32_avx512"}, row_block=96),
+    Backend("avx2", _AVX2, "avx2", {"f32": "tiles_f32_avx2"}, row_block=96),
+    Backend("neon", frozenset({"neon"}), "neon", {"f32": "tiles_f32_neon"}, row_block=120),
+)
 
 
 def available_backends() -> list[Backend]:
@@ -40,5 +47,6 @@ def choose_backend(name: str | None = None) -> Backend:
     for backend in named:
         if backend.needs <= cpu.features():
             return backend
-    missing = ", ".join(sorted(named[-1].needs - cpu.features()))
-    raise UnsupportedError(f"the {named[-1].name} backend needs {missing}, which this CPU lacks")
+    # NEON is on every arm64 CPU, so only an old x86-64 one can be left with no backend at all.
+    what, needs = (f"the {name} backend", named[-1].needs) if name else ("gpt2asm", _AVX2)
+    raise UnsupportedError(f"{what} needs {', '.join(sorted(needs - cpu.features()))}, which this CPU lacks")

@@ -20,7 +20,8 @@ _PROTOTYPES = {
     "pool_start": ctypes.CFUNCTYPE(None, ctypes.c_void_p),
     "pool_run": ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p),
     "pool_stop": ctypes.CFUNCTYPE(None, ctypes.c_void_p),
-    "cpu_features": ctypes.CFUNCTYPE(ctypes.c_uint64),
+    "read_cpuid": ctypes.CFUNCTYPE(None, ctypes.c_void_p),
+    "enabled_state": ctypes.CFUNCTYPE(ctypes.c_uint32),
 }
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_size_t] * 4)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -19,6 +18,8 @@ from gpt2asm._engine.workspace import HEAD_CHUNK, Grids, Workspace
 
 Buffer = NDArray[Any]
 Call = tuple[str, Any]  # a kernel's name, and its arguments
+
+_DEEPEST_SLICE = 1024  # so that four panels, the next four and a block of rows fit an L2 cache together
 
 
 class Step(NamedTuple):
@@ -42,10 +43,6 @@ class Plan:
             "Step", *({"grid": step.grid, "calls": calls(step)} for step in steps), terminated=True
         )
         self.address = library.pointer(self.steps)
-
-    def fraction_done(self, step_address: int) -> float:
-        """How far through the plan a step is."""
-        return (step_address - self.address) / ctypes.sizeof(self.steps)
 
 
 class Planner:
@@ -127,12 +124,7 @@ class Planner:
         args = struct(
             "Matmul",
             tiles=library.address(self.backend.tiles["f32"]),
-            input=source,
-            input_stride=source.strides[0],
-            weights=panels,
-            panel_stride=panels.strides[0],
-            bias=bias,
-            depth=panels.shape[1],
+            **matmul_operands(source, panels, bias),
             skip=(self.grids.threads - 1) * block * panels.nbytes // len(bias),
         )
         grid = self.grids.by_block(columns, block, picked=picked)
@@ -166,6 +158,25 @@ class Planner:
             scale=np.float32(1 / math.sqrt(self.config.head_size)),
         )
         return Step("attention", self.grids.attention, [("attention", args)])
+
+
+def matmul_operands(source: Buffer, panels: Buffer, bias: Buffer) -> dict[str, Any]:
+    """The fields of a Matmul that say what it multiplies, and in what slices."""
+    whole = panels.shape[1]
+    depth = max(size for size in range(GROUP, _DEEPEST_SLICE + 1, GROUP) if whole % size == 0)
+    if depth < _DEEPEST_SLICE // 4:
+        depth = whole
+    return {
+        "input": source,
+        "input_stride": source.strides[0],
+        "weights": panels,
+        "panel_stride": panels.strides[0],
+        "bias": bias,
+        "depth": depth,
+        "slices": whole // depth,
+        "input_step": depth * source.strides[1],
+        "weight_step": depth * panels.strides[1],
+    }
 
 
 def _output(kernel: str, out: Buffer) -> Call:

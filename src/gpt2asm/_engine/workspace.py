@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from typing import Any
 
 import numpy as np
 
-from gpt2asm._engine.library import struct
+from gpt2asm._engine.library import struct, struct_type
 from gpt2asm._engine.memory import GROUP, allocate, allocate_rows, round_up, row_floats
 from gpt2asm._engine.pack import attention_width
 from gpt2asm._engine.rows import SPAN_ROWS, RowTables
@@ -50,7 +51,9 @@ class Workspace:
 
 def scratch_floats(config: Config, row_block: int) -> int:
     """What one thread needs, for a matmul's sums or for attention's scores."""
-    return max(row_block * row_floats(HEAD_CHUNK), GROUP + SPAN_ROWS * row_floats(config.context_length))
+    totals = ctypes.sizeof(struct_type("Totals")) // 4
+    assert totals >= SPAN_ROWS
+    return max(row_block * row_floats(HEAD_CHUNK), totals + SPAN_ROWS * row_floats(config.context_length))
 
 
 class Grids:

@@ -1,0 +1,88 @@
+// The loops around the tiles, which serve every arithmetic and both tiers.
+//
+// void multiply(const Product *product)
+//   Takes the panels in order, and sweeps each down all the rows, so that a panel comes from memory once
+//   and from the cache afterwards. Meanwhile the tiles prefetch the panel that comes next.
+//   Needs at least one row. With no panels it does nothing.
+#include "x86_64/tile.h"
+
+#define table  rbp                      // the tiles in use, indexed by their rows
+#define done   r14                      // panels finished
+#define row    r15                      // rows finished in this sweep
+#define HEIGHT [rsp]                    // of the tallest tile
+#define WIDTH  [rsp + 8]                // panels in this sweep
+
+// The tile's part of one of the Product's matrices.
+.macro locate result, index, matrix, stride
+        mov     \result, \index
+        imul    \result, [product + \stride]
+        add     \result, [product + \matrix]
+.endm
+
+function multiply
+        prologue saved=6, locals=16
+        mov     product, rdi
+        mov     rcx, [product + Product_tiles]
+        mov     rcx, [rcx + Tiles_height]
+        mov     HEIGHT, rcx
+        mov     rax, [product + Product_rows]
+        lea     eax, [rax + rcx - 1]
+        xor     edx, edx
+        div     ecx
+        mov     ecx, eax                        // tiles in a sweep
+        add     eax, STRETCH - 1
+        xor     edx, edx
+        div     ecx
+        mov     pace, 64                        // so that one sweep prefetches one panel ...
+        cmp     rax, pace
+        cmovb   pace, rax                       // ... or, if it is short, as much as it can with no gaps
+        xor     r14d, r14d
+        jmp     L(more_panels)
+
+L(sweep):                                       // rax = panels left
+        mov     table, [product + Product_tiles]
+        mov     r8, [product + Product_rows]
+        mov     ecx, 1
+        cmp     rax, WIDE_PANELS
+        jb      1f
+        cmp     r8, [table + Tiles_wide_rows]
+        ja      1f
+        add     table, Tiles_wide - Tiles_narrow
+        mov     ecx, WIDE_PANELS
+1:      add     table, Tiles_narrow - 8
+        mov     WIDTH, rcx
+        lea     rdx, [done + rcx]
+        locate  coming, rdx, Product_panels, Product_panel_stride
+        cmp     rax, rcx
+        cmove   coming, [product + Product_next]
+        xor     r15d, r15d
+
+L(tile):                                        // r8 = rows left
+        imul    rax, done, 64
+        locate  target, row, Product_out, Product_out_stride
+        add     target, rax
+        locate  start, row, Product_start, Product_start_stride
+        add     start, rax
+        locate  in0, row, Product_input, Product_input_stride
+        locate  panel, done, Product_panels, Product_panel_stride
+        // The last two tiles share their rows evenly: a very short one would wait on its own results.
+        mov     rax, r8
+        shr     rax, 1
+        cmp     rax, HEIGHT
+        cmova   rax, HEIGHT
+        cmp     r8, HEIGHT
+        cmovbe  rax, r8
+        add     row, rax
+        call    qword ptr [table + 8 * rax]
+        mov     r8, [product + Product_rows]
+        sub     r8, row
+        jnz     L(tile)
+
+        add     done, WIDTH
+L(more_panels):
+        mov     rax, [product + Product_panel_count]
+        sub     rax, done
+        jnz     L(sweep)
+        vzeroupper
+        epilogue
+endfunc

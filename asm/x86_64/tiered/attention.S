@@ -1,0 +1,175 @@
+// Causal attention, as two tiled products around a softmax.
+//
+// Kernel gpt2asm_attention_<tier>, with Attention arguments, for head `row` of span `column`.
+// arm64/attention.S gives the formulas and the use of the scratch, which are the same here.
+#include "x86_64/tiered/kernel.h"
+#include "x86_64/tiered/softmax.h"
+
+#define settings    rbx                 // Attention
+#define span        rbp
+#define scores      r12
+#define stride      r13                 // of the scores
+#define head_keys   r14                 // this head's, at slot 0
+#define head_values r15                 // likewise
+
+#define head_out    Product_size        // a local, after the Product
+
+// Score rdx keys, from the slot in that field of the span, into the Product's `out`.
+.macro score_keys slot
+        mov     rax, [span + \slot]
+        shr     rax, 4
+        imul    rax, [rsp + Product_panel_stride]
+        add     rax, head_keys
+        mov     [rsp + Product_panels], rax
+        add     rdx, 15
+        shr     rdx, 4
+        mov     [rsp + Product_panel_count], rdx
+        mov     [rsp + Product_next], head_values
+        mov     rdi, rsp
+        call    multiply
+.endm
+
+// Mix in rdx values from slot rax on, by the weights at rcx.
+.macro mix_values
+        mov     [rsp + Product_input], rcx
+        mov     [rsp + Product_depth], rdx
+        shl     rax, 6
+        add     rax, head_values
+        mov     [rsp + Product_panels], rax
+        mov     [rsp + Product_next], rax       // no panel follows
+        mov     rdi, rsp
+        call    multiply
+.endm
+
+// The keys that the span's first row sees.
+.macro first_keys result
+        mov     \result, [span + Span_prefix_keys]
+        add     \result, [span + Span_own_keys]
+.endm
+
+function TIERED(attention), export=1
+        prologue saved=6, locals=Product_size+8
+        mov     settings, args
+        lea     scores, [scratch + Totals_size]
+        imul    span, column, Span_size
+        add     span, [settings + Attention_spans]
+        first_keys rax
+        add     rax, [span + Span_rows]
+        dec     rax
+        scratch_stride stride, rax
+
+        mov     rcx, [settings + Attention_cache]
+        imul    row, [settings + Attention_head_size]   // now the head's first channel
+        mov     rax, [settings + Attention_layer]
+        imul    rax, [rcx + Cache_layer_stride]
+        imul    head_keys, row, 64
+        add     head_keys, rax
+        add     head_keys, [rcx + Cache_keys]
+        mov     head_values, row
+        shr     head_values, 4
+        imul    head_values, [rcx + Cache_group_stride]
+        add     head_values, rax
+        add     head_values, [rcx + Cache_values]
+
+        mov     rsi, [span + Span_row]
+        imul    rsi, [settings + Attention_stride]
+        lea     rsi, [rsi + 4 * row]                    // the offset of this span and head ...
+        mov     rax, [settings + Attention_out]
+        add     rax, rsi                                // ... in the output ...
+        mov     [rsp + head_out], rax
+        add     rsi, [settings + Attention_queries]     // ... and in the queries
+
+        // Scores: the queries times the keys.
+        mov     [rsp + Product_input], rsi
+        copy    rsp, Product_input_stride, settings, Attention_stride
+        copy    rsp, Product_tiles, settings, Attention_tiles
+        copy    rsp, Product_start, settings, Attention_zeros
+        mov     qword ptr [rsp + Product_start_stride], 0
+        copy    rsp, Product_depth, settings, Attention_head_size
+        copy    rsp, Product_panel_stride, rcx, Cache_page_stride
+        copy    rsp, Product_rows, span, Span_rows
+        mov     [rsp + Product_out], scores
+        mov     [rsp + Product_out_stride], stride
+        mov     rdx, [span + Span_prefix_keys]
+        test    rdx, rdx
+        jz      1f
+        score_keys Span_prefix_slot
+        imul    rax, [span + Span_prefix_keys], 4
+        add     [rsp + Product_out], rax                // over whatever the prefix's last page left
+1:      mov     rdx, [span + Span_own_keys]
+        add     rdx, [span + Span_rows]
+        dec     rdx
+        score_keys Span_own_slot
+
+        // Weights. rdx counts the rows.
+        vbroadcastss scale, dword ptr [settings + Attention_scale]
+        mov     values, scores
+        first_keys count
+        xor     edx, edx
+L(softmax):
+        call    TIERED(row_maximum)
+        call    TIERED(row_exponentials)
+        vmovss  dword ptr [scores + 4 * rdx - Totals_size], xmm0
+        add     values, stride
+        inc     count
+        inc     rdx
+        cmp     rdx, [span + Span_rows]
+        jb      L(softmax)
+
+        // The weights times the values that every row sees.
+        copy    rsp, Product_out, rsp, head_out
+        copy    rsp, Product_out_stride, settings, Attention_stride
+        mov     [rsp + Product_input_stride], stride
+        mov     rcx, [settings + Attention_cache]
+        copy    rsp, Product_panel_stride, rcx, Cache_group_stride
+        mov     rax, [settings + Attention_head_size]
+        shr     rax, 4
+        mov     [rsp + Product_panel_count], rax
+        mov     rdx, [span + Span_prefix_keys]
+        test    rdx, rdx
+        jz      1f
+        mov     rcx, scores
+        mov     rax, [span + Span_prefix_slot]
+        mix_values
+        continue_chains
+1:      imul    rcx, [span + Span_prefix_keys], 4
+        add     rcx, scores
+        mov     rdx, [span + Span_own_keys]
+        mov     rax, [span + Span_own_slot]
+        mix_values
+
+#define extra   rbx                     // the row, which is also how many more keys it sees than the first
+#define weights r14                     // those keys' weights
+
+        // Each row goes on alone through the triangle that remains, and is then divided by its total.
+        first_keys weights
+        lea     weights, [scores + 4 * weights]
+        mov     qword ptr [rsp + Product_rows], 1
+        xor     ebx, ebx
+        jmp     L(divide)
+L(triangle):
+        add     weights, stride
+        continue_chains
+        mov     rcx, weights
+        mov     rdx, extra
+        mov     rax, [span + Span_own_slot]
+        add     rax, [span + Span_own_keys]
+        mix_values
+L(divide):
+        vbroadcastss m1, dword ptr [scores + 4 * extra - Totals_size]
+        mov     rax, [rsp + Product_out]
+        mov     rcx, [rsp + Product_out_stride]
+        add     [rsp + Product_out], rcx
+        imul    rcx, [rsp + Product_panel_count], 64 / VECTOR
+1:      vmovups m0, [rax]
+        vdivps  m0, m0, m1
+        vmovups [rax], m0
+        add     rax, VECTOR
+        dec     rcx
+        jnz     1b
+        inc     extra
+        cmp     extra, [span + Span_rows]
+        jb      L(triangle)
+        vzeroupper
+        epilogue
+endfunc

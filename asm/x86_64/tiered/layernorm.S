@@ -1,0 +1,79 @@
+// Layer normalisation.
+//
+// Kernel gpt2asm_layernorm_<tier>, with Layernorm arguments. For each row r of the block, with x = input[picks[r]]:
+//   mean   = sum(x) / count
+//   d      = fma(-mean, live, x)                   so padding, which is 0, stays 0 and needs no mask
+//   out[r] = fma(d * (1 / sqrt(sum(d * d) / count + epsilon)), gain, bias)
+// Both sums run over 16 lanes, the second with fused multiply-adds. `out` and `input` are disjoint.
+#include "x86_64/tiered/kernel.h"
+
+#define source rsi
+#define target r8
+#define bytes  r9                       // in a row
+#define cursor rax                      // offset of the next 16 channels
+#define live   r10                      // and then the gains
+#define gain   r10
+#define bias   r11
+
+// Apply `op` to the whole row.
+.macro across_row op
+        xor     eax, eax
+1:      each_vector \op
+        add     cursor, 64
+        cmp     cursor, bytes
+        jb      1b
+.endm
+
+.macro add_up at, lanes
+        vaddps  \lanes, \lanes, [source + cursor + \at]
+.endm
+
+.macro centre at, lanes
+        vmovups m0, [source + cursor + \at]
+        vfnmadd231ps m0, m2, [live + cursor + \at]
+        vmovups [target + cursor + \at], m0
+        vfmadd231ps \lanes, m0, m0
+.endm
+
+.macro rescale at, lanes
+        vmulps  m0, m2, [target + cursor + \at]
+        vmovups m1, [bias + cursor + \at]
+        vfmadd231ps m1, m0, [gain + cursor + \at]
+        vmovups [target + cursor + \at], m1
+.endm
+
+function TIERED(layernorm), export=1
+        imul    bytes, [args + Layernorm_channels], 4
+        mov     bias, [args + Layernorm_bias]
+L(next):
+        mov     source, [args + Layernorm_picks]
+        mov     source, [source + 8 * row]
+        mov     target, [args + Layernorm_stride]
+        imul    source, target
+        imul    target, row
+        add     source, [args + Layernorm_input]
+        add     target, [args + Layernorm_out]
+
+        zero16
+        across_row add_up
+        fold16
+        vdivss  xmm0, xmm0, dword ptr [args + Layernorm_count]
+        vbroadcastss m2, xmm0                   // the mean
+
+        mov     live, [args + Layernorm_live]
+        zero16
+        across_row centre
+        fold16
+        vdivss  xmm0, xmm0, dword ptr [args + Layernorm_count]
+        vaddss  xmm0, xmm0, dword ptr [args + Layernorm_epsilon]
+        vsqrtss xmm0, xmm0, xmm0
+        vmovss  xmm1, dword ptr CONSTANT(ONE)
+        vdivss  xmm0, xmm1, xmm0
+        vbroadcastss m2, xmm0                   // 1 / the standard deviation
+
+        mov     gain, [args + Layernorm_gain]
+        across_row rescale
+        next_row L(next)
+        vzeroupper
+        ret
+endfunc

@@ -1,0 +1,64 @@
+// One block of a linear layer, in whichever arithmetic its tiles use.
+//
+// Kernel gpt2asm_matmul_<tier>, with Matmul arguments.
+//   scratch[r][c] = bias[column + c] + sum over k of input[row + r][k] * weights[k][column + c]
+//   for r < rows, and c < columns rounded up to 16. The step's next kernel finds the sums still in the cache.
+#include "x86_64/tiered/kernel.h"
+
+#define settings   rbx                  // Matmul
+#define slices     rbp                  // still to do
+#define next_slice r12                  // its first weight
+#define next_item  r13                  // likewise
+
+function TIERED(matmul), export=1
+        prologue saved=4, locals=Product_size
+        copy    rsp, Product_tiles, args, Matmul_tiles
+        copy    rsp, Product_depth, args, Matmul_depth
+        mov     [rsp + Product_rows], rows
+        mov     [rsp + Product_out], scratch
+        scratch_stride rax, columns
+        mov     [rsp + Product_out_stride], rax
+
+        mov     rax, [args + Matmul_bias]
+        lea     rax, [rax + 4 * column]
+        mov     [rsp + Product_start], rax
+        mov     qword ptr [rsp + Product_start_stride], 0
+
+        copy    rsp, Product_input_stride, args, Matmul_input_stride
+        imul    rax, row
+        add     rax, [args + Matmul_input]
+        mov     [rsp + Product_input], rax
+
+        shr     column, 4                       // in panels from here on
+        add     columns, 15
+        shr     columns, 4
+        mov     [rsp + Product_panel_count], columns
+        copy    rsp, Product_panel_stride, args, Matmul_panel_stride
+        imul    column, rax
+        add     column, [args + Matmul_weights]
+        mov     [rsp + Product_panels], column
+
+        imul    columns, rax
+        add     columns, column
+        add     columns, [args + Matmul_skip]
+        mov     next_item, columns
+
+        mov     settings, args
+        mov     slices, [args + Matmul_slices]
+L(slice):
+        mov     next_slice, [rsp + Product_panels]
+        add     next_slice, [settings + Matmul_weight_step]
+        dec     slices
+        cmovz   next_slice, next_item
+        mov     [rsp + Product_next], next_slice
+        mov     rdi, rsp
+        call    multiply
+
+        mov     [rsp + Product_panels], next_slice
+        mov     rax, [settings + Matmul_input_step]
+        add     [rsp + Product_input], rax
+        continue_chains
+        test    slices, slices
+        jnz     L(slice)
+        epilogue
+endfunc

@@ -1,0 +1,85 @@
+// The endings of a matmul. Each takes the sums that `matmul` has just left in the scratch.
+//
+// Kernels with Output arguments. For r < rows and c < columns, out[row + r][column + c] becomes:
+//   gpt2asm_store_<tier>      sums[r][c]                 for any number of columns
+//   gpt2asm_gelu_<tier>       gelu(sums[r][c])           for a multiple of 16; constants.h has the error
+//   gpt2asm_residual_<tier>   itself + sums[r][c]        for a multiple of 16; one rounding
+#include "x86_64/tiered/exp.h"
+
+#define target        rdx               // takes the place of `row`
+#define target_stride r10
+#define sum_stride    r11
+#define index         rax               // the column within the block
+#define SUMS          [scratch + 4 * index]
+#define TARGET        [target + 4 * index]
+
+// Loop over the block's rows, with `index` at 0 at the start of each.
+.macro for_each_row
+        mov     target_stride, [args + Output_stride]
+        imul    target, target_stride
+        add     target, [args + Output_out]
+        lea     target, [target + 4 * column]
+        scratch_stride sum_stride, columns
+8:      xor     eax, eax
+.endm
+
+.macro end_of_row
+        add     target, target_stride
+        add     scratch, sum_stride
+        dec     rows
+        jnz     8b
+        vzeroupper
+.endm
+
+// Store m0, and go to `label` if the row has more columns before `end`.
+.macro put label, end=columns
+        vmovups TARGET, m0
+        add     index, VECTOR / 4
+        cmp     index, \end
+        jb      \label
+.endm
+
+function TIERED(store), export=1
+        for_each_row
+        mov     rdi, columns
+        and     rdi, -VECTOR / 4                // the columns in whole vectors
+        jz      2f
+1:      vmovaps m0, SUMS
+        put     1b, rdi
+        jmp     3f
+2:      mov     edi, SUMS
+        mov     TARGET, edi
+        inc     index
+3:      cmp     index, columns
+        jb      2b
+        end_of_row
+        ret
+endfunc
+
+function TIERED(residual), export=1
+        for_each_row
+1:      vmovups m0, TARGET
+        vaddps  m0, m0, SUMS
+        put     1b
+        end_of_row
+        ret
+endfunc
+
+function TIERED(gelu), export=1
+        prepare_exp
+        vmovaps m7, CONSTANT(GELU_3)
+        for_each_row
+1:      vmovaps m3, SUMS
+        vmulps  m1, m3, m3
+        vfmadd213ps m1, m7, CONSTANT(GELU_1)
+        vandps  m0, m3, CONSTANT(MAGNITUDE)
+        vmulps  m0, m0, m1
+        vector_exp
+        vmulps  m1, m3, m0
+        vaddps  m0, m0, CONSTANT(ONE)
+        vmaxps  m1, m1, m3
+        vdivps  m0, m1, m0
+        put     1b
+        end_of_row
+        ret
+endfunc

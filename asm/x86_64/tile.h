@@ -1,0 +1,99 @@
+// The contract between `multiply` and the tiles that it calls.
+//
+// A tile computes out = start + input @ panel for a fixed number of rows, over the product's whole depth.
+// It reads the strides and the depth from the Product, and may clobber every caller-saved register.
+#pragma once
+
+#include "x86_64/asm.h"
+#include "tiles.h"
+
+#define target       rdi                // the tile's part of `out`
+#define start        rsi
+#define in0          rdx                // the tile's first row of input
+#define panel        rcx
+#define product      rbx                // preserved
+#define coming       r12                // the weights to be used next; a tile of many rows moves it on ...
+#define pace         r13                // ... by this many bytes for each STRETCH that it consumes
+
+// A tile's own registers.
+#define left         r8                 // depth still to go
+#define in_stride    r9
+#define in3          r10                // the fourth row
+#define panel_stride r11
+#define panel3       rax                // the fourth panel
+
+// The addresses of the rows and of the panels.
+#define ROW0   in0
+#define ROW1   in0+in_stride
+#define ROW2   in0+in_stride*2
+#define ROW3   in3
+#define ROW4   in3+in_stride
+#define ROW5   in3+in_stride*2
+#define PANEL0 panel
+#define PANEL1 panel+panel_stride
+#define PANEL2 panel+panel_stride*2
+#define PANEL3 panel3
+
+.macro find_rows
+        mov     left, [product + Product_depth]
+        mov     in_stride, [product + Product_input_stride]
+        lea     in3, [ROW2]
+        add     in3, in_stride
+.endm
+
+.macro find_panels
+        mov     panel_stride, [product + Product_panel_stride]
+        lea     panel3, [PANEL2]
+        add     panel3, panel_stride
+.endm
+
+// Move on by so many bytes of each row and of each panel.
+.macro advance rows, row_bytes, panels, panel_bytes
+        add     in0, \row_bytes
+    .if \rows > 3
+        add     in3, \row_bytes
+    .endif
+        add     panel, \panel_bytes
+    .if \panels > 1
+        add     panel3, \panel_bytes
+    .endif
+.endm
+
+// Ask for a line of the next panels. Between them, the tiles of one sweep fetch all of the next sweep's
+// weights into the L2 cache, at an even rate. A single row of four panels is four plain streams, and there
+// the hardware prefetcher does better alone.
+.macro prefetch_coming rows, panels
+    .if \panels == 1
+        prefetcht1 [coming]
+        add     coming, pace
+    .elseif \rows > 1
+        prefetcht1 [coming]
+        prefetcht1 [coming + 2 * panel_stride]
+        add     coming, panel_stride
+        prefetcht1 [coming]
+        prefetcht1 [coming + 2 * panel_stride]
+        sub     coming, panel_stride
+        add     coming, pace
+    .endif
+.endm
+
+// A floating-point tile's loop over k. `step` does one k, and gets `rows` and k's offset from the cursors.
+.macro float_loop step, rows, panels
+        sub     left, 4
+        jb      2f
+        .p2align 5
+1:      prefetch_coming \rows, \panels
+    .irp k, 0, 1, 2, 3
+        \step   \rows, \k
+    .endr
+        advance \rows, 16, \panels, STRETCH
+        sub     left, 4
+        jae     1b
+2:      add     left, 4                         // 0 to 3 remain, and only in attention
+        jz      4f
+3:      \step   \rows, 0
+        advance \rows, 4, \panels, 64
+        dec     left
+        jnz     3b
+4:
+.endm

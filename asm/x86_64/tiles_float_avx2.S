@@ -1,0 +1,59 @@
+// The floating-point tiles for AVX2 with FMA. See tile.h for their arguments.
+//
+// Panels are [k][16] floats, and rows of input are plain floats. Each output is one chain of fused
+// multiply-adds in ascending k, which begins at `start`. Any depth works, and nothing past it is read.
+// Error: one rounding for each k, so at most depth * 2^-24 * (|start| + sum of |terms|).
+//
+// sums_avx2.h has the grid of 6 x 16 sums. The weights are in ymm0-1, and one input is broadcast to ymm2.
+#include "x86_64/sums_avx2.h"
+
+.macro load_weights from, k
+        vmovups ymm0, [\from + 64 * \k]
+        vmovups ymm1, [\from + 64 * \k + 32]
+.endm
+
+.macro multiply_add low, high
+        vfmadd231ps \low, ymm0, ymm2
+        vfmadd231ps \high, ymm1, ymm2
+.endm
+
+.macro row_k input, weights, low, high, k
+        vbroadcastss ymm2, dword ptr [\input + 4 * \k]
+        multiply_add \low, \high
+.endm
+
+.macro panel_k input, weights, low, high, k
+        load_weights \weights, \k
+        multiply_add \low, \high
+.endm
+
+.macro narrow_k rows, k
+        load_weights PANEL0, \k
+        each_line \rows, row_k, \k
+.endm
+
+.macro wide_k rows, k
+        vbroadcastss ymm2, dword ptr [ROW0 + 4 * \k]
+        each_line WIDE_PANELS, panel_k, \k
+.endm
+
+.irp rows, 1, 2, 3, 4, 5, 6
+function tile_f32_avx2_\rows
+        load_sums \rows
+        find_rows
+        float_loop narrow_k, \rows, 1
+        store_sums \rows
+        ret
+endfunc
+.endr
+
+function stream_f32_avx2_1
+        load_wide_sums
+        find_rows
+        find_panels
+        float_loop wide_k, 1, WIDE_PANELS
+        store_wide_sums
+        ret
+endfunc
+
+        export_tiles tiles_f32_avx2, 6, tile_f32_avx2, 1, stream_f32_avx2

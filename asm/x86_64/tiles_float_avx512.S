@@ -1,0 +1,43 @@
+// The floating-point tiles for AVX-512. See tile.h for their arguments, and tiles_float_avx2.S for their
+// arithmetic, which is the same. sums_avx512.h has the grid of 6 x 64 sums; one input is broadcast to zmm4.
+#include "x86_64/sums_avx512.h"
+
+.macro load_weights sum, weights, from, at, k
+        vmovups \weights, [\from + 64 * \k]
+.endm
+
+.macro multiply_add sum, weights, from, at, unused
+        vfmadd231ps \sum, \weights, zmm4
+.endm
+
+.macro row_k input, a, b, c, d, panels, k
+        vbroadcastss zmm4, dword ptr [\input + 4 * \k]
+        each_panel \a, \b, \c, \d, \panels, multiply_add
+.endm
+
+.macro narrow_k rows, k, panels=1
+        each_panel none, none, none, none, \panels, load_weights, \k
+        each_row \rows, \panels, row_k, \k
+.endm
+
+.macro wide_k rows, k
+        narrow_k \rows, \k, WIDE_PANELS
+.endm
+
+.macro tile name, step, rows, panels
+function \name
+        each_row \rows, \panels, load_row, 0
+        find_rows
+        find_panels
+        float_loop \step, \rows, \panels
+        each_row \rows, \panels, store_row, 0
+        ret
+endfunc
+.endm
+
+.irp rows, 1, 2, 3, 4, 5, 6
+        tile    narrow_f32_avx512_\rows, narrow_k, \rows, 1
+        tile    wide_f32_avx512_\rows, wide_k, \rows, WIDE_PANELS
+.endr
+
+        export_tiles tiles_f32_avx512, 6, narrow_f32_avx512, ANY_ROWS, wide_f32_avx512
