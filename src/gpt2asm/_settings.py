@@ -6,7 +6,8 @@ import os
 from pathlib import Path
 
 from gpt2asm._arguments import integer, unexpected
-from gpt2asm._engine import Backend, choose_backend, cpu
+from gpt2asm._check.gate import trusted_backend
+from gpt2asm._engine import Backend, cpu
 
 PRECISIONS = ("fp32",)
 _MOST_THREADS = 1024
@@ -37,7 +38,7 @@ def backend(argument: str | None = None) -> Backend:
     name, value = _chosen("backend", argument)
     if value is not None and not isinstance(value, str):
         raise unexpected(name, "a backend's name", value)
-    return choose_backend(value)
+    return trusted_backend(value)
 
 
 def cache_folder() -> Path:

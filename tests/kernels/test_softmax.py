@@ -10,6 +10,7 @@ from gpt2asm._check import cases
 from gpt2asm._check.bench import Bench
 
 from . import model, native
+from .answers import expected
 from .compare import ROUNDING, doubles, matches, within
 
 EXP_ERROR = 4e-7
@@ -18,10 +19,9 @@ EXP_FLOOR = 2.9e-28  # smaller results are 0
 
 def check_sampler(backend, case):
     """Returns the weights and the drawn ids."""
-    weights, top = model.weigh(case.inputs["logits"], case.scale)
+    weights, top, drawn = expected(case).values()
     kept = weights.copy()
     kept[:, : case.prune] = kept[:, case.ids - case.prune :] = 0
-    drawn = model.draw(kept, case.inputs["coins"])
     matches(backend, case, weights=weights, top=top, drawn=drawn)
 
     logits, coins = doubles(case, "logits", "coins")

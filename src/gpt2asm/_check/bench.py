@@ -30,6 +30,7 @@ class Bench:
 
     def __init__(self, backend: Backend, allocate: Allocator = memory.allocate, call: Caller = _call) -> None:
         self.backend = backend
+        self.called: list[str] = []  # the kernels that have run, each once
         self._allocate, self._call = allocate, call
         self._buffers: list[Array] = []
 
@@ -70,6 +71,8 @@ class Bench:
     ) -> None:
         """Run one block: (row, rows, column, columns). The kernel may change only the views in `writes`."""
         name = f"{kernel}_{self.backend.suffix}"
+        if name not in self.called:
+            self.called.append(name)
         before = [buffer.tobytes() for buffer in self._buffers]
         old = [view.copy() for view in writes]
         self._call(name, [library.pointer(args), 0 if scratch is None else library.pointer(scratch), *block])

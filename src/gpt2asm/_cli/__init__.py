@@ -8,10 +8,10 @@ import sys
 from collections.abc import Sequence
 
 from gpt2asm import Error, __version__
-from gpt2asm._cli import convert, evaluate, generate, info
+from gpt2asm._cli import check, convert, evaluate, generate, info
 from gpt2asm._cli.common import note
 
-COMMANDS = {"generate": generate, "eval": evaluate, "convert": convert, "info": info}
+COMMANDS = {"generate": generate, "eval": evaluate, "convert": convert, "check": check, "info": info}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -17,6 +17,7 @@ class Backend:
     suffix: str  # of its kernels' symbols
     tiles: dict[str, str]  # the exported Tiles for each arithmetic
     row_block: int  # the most rows in one item of a matmul: they stay in the L2 cache while panels go by
+    proven: bool = True  # if not, it is used only after it gives its known answers: see _check/gate.py
 
     def kernel(self, name: str) -> int:
         """The address of a kernel."""
@@ -28,7 +29,7 @@ _AVX512 = _AVX2 | {"avx512f", "avx512dq", "avx512bw", "avx512vl"}
 
 # Fastest first.
 BACKENDS = (
-    Backend("avx512", _AVX512, "avx512", {"f32": "tiles_f32_avx512"}, row_block=96),
+    Backend("avx512", _AVX512, "avx512", {"f32": "tiles_f32_avx512"}, row_block=96, proven=False),
     Backend("avx2", _AVX2, "avx2", {"f32": "tiles_f32_avx2"}, row_block=96),
     Backend("neon", frozenset({"neon"}), "neon", {"f32": "tiles_f32_neon"}, row_block=120),
 )

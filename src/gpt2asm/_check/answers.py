@@ -1,0 +1,90 @@
+"""The known answers: the cases that a backend must get right, and hashes of the C model's results.
+
+To add a kernel, list a case of it here and give its result in tests/kernels/answers.py, which also tells how
+to rewrite answers.json. A new arithmetic is listed as soon as a backend has tiles for it.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from gpt2asm._check import cases
+from gpt2asm._check.bench import Bench, StrayWriteError
+from gpt2asm._check.case import Arrays, Case
+from gpt2asm._check.whole_pass import WholePass
+from gpt2asm._engine import Backend
+
+PATH = Path(__file__).with_name("answers.json")
+
+_TILE_ROWS = 8  # the tallest tile that asm/structs.h allows
+_EVERY_WIDTH = 80  # columns: a wide tile, and then a narrow one
+
+
+class Failure(NamedTuple):
+    """A case that went wrong."""
+
+    kernels: str
+    case: Case
+
+    def __str__(self) -> str:
+        return f"{self.kernels} got {self.case} wrong"
+
+
+def kernel_cases(backend: Backend) -> Iterator[Case]:
+    """Cases that reach every kernel and tile. Keep them small: an unproven backend runs them at load."""
+    yield cases.Embed(3, 65)
+    yield cases.Layernorm(3, 100)
+    for arithmetic in backend.tiles:
+        for rows in *range(1, _TILE_ROWS + 1), 17:
+            yield cases.Matmul(arithmetic, rows, _EVERY_WIDTH, depth=64, column=64 * (rows == 1))
+        yield cases.Matmul(arithmetic, 2, 16, depth=1280, column=0)  # in two slices
+    yield cases.Output("store", 2, 95)
+    yield cases.Output("residual", 2, 80)
+    yield cases.Output("gelu", 3, 80, reach=16.0)
+    yield cases.Route(3, 64, 80)
+    yield cases.Attention(1, 17, 66, 80)
+    yield cases.Attention(7, 5, 3, 32, reach=16.0)
+    for ties in False, True:
+        yield cases.Head(3, 785, ties)
+        yield cases.Sampler(4, 99, scale=0.5, ties=ties, prune=3)
+
+
+def all_cases(backend: Backend) -> list[Case]:
+    """The kernels one by one, and then together."""
+    return [*kernel_cases(backend), WholePass(rows=37, threads=3)]
+
+
+def digest(outputs: Arrays) -> str:
+    """A hash of the names, types, shapes and bits."""
+    hashed = hashlib.blake2s(digest_size=16)
+    for name, array in sorted(outputs.items()):
+        hashed.update(f"{name} {array.dtype.str} {array.shape}".encode() + array.tobytes())
+    return hashed.hexdigest()
+
+
+@functools.cache
+def known() -> dict[str, str]:
+    """The digest for each case's repr."""
+    return dict(json.loads(PATH.read_bytes()))
+
+
+def failures(backend: Backend, chosen: Iterable[Case]) -> Iterator[Failure]:
+    """Run the cases, and yield those that miss their answers."""
+    for case in chosen:
+        bench = Bench(backend)
+        if not _is_right(case, bench):
+            yield Failure(" or ".join(bench.called) or f"a whole pass on {backend.name}", case)
+
+
+def _is_right(case: Case, bench: Bench) -> bool:
+    try:
+        outputs = case.run(bench)
+    except StrayWriteError:
+        return False
+    padding = outputs.pop("padding", None)
+    return (padding is None or not padding.any()) and digest(outputs) == known()[repr(case)]

@@ -1,0 +1,70 @@
+"""The C model's result for each kind of case, from which the package's answers.json is made.
+
+To rewrite that file:  GPT2A_REWRITE_ANSWERS=1 nox -s test-native -- -k shipped_answers
+"""
+
+from functools import singledispatch
+
+from gpt2asm._check import cases
+from gpt2asm._check.whole_pass import WholePass
+
+from . import model
+
+
+@singledispatch
+def expected(case):
+    raise NotImplementedError(f"no result from the C model for {case}")
+
+
+@expected.register
+def _(case: cases.Embed):
+    return {"out": model.embed(**case.inputs)}
+
+
+@expected.register
+def _(case: cases.Layernorm):
+    return {"out": model.layernorm(**case.inputs, epsilon=case.epsilon)}
+
+
+@expected.register
+def _(case: cases.Matmul):
+    x, weight, bias = case.inputs.values()
+    return {"out": model.matmul(x, weight[:, case.column :], bias[case.column :], case.arithmetic)}
+
+
+@expected.register
+def _(case: cases.Output):
+    sums, old = case.inputs["sums"], case.inputs["old"]
+    return {
+        "out": {"store": sums, "gelu": model.gelu(sums), "residual": model.residual(old, sums)}[case.kernel]
+    }
+
+
+@expected.register
+def _(case: cases.Route):
+    return {"out": case.inputs["sums"]}
+
+
+@expected.register
+def _(case: cases.Attention):
+    return {"out": model.attention(**case.inputs)}
+
+
+@expected.register
+def _(case: cases.Head):
+    return model.head(**case.inputs)
+
+
+@expected.register
+def _(case: cases.Sampler):
+    weights, top = model.weigh(case.inputs["logits"], case.scale)
+    kept = weights.copy()
+    kept[:, : case.prune] = kept[:, case.ids - case.prune :] = 0
+    return {"weights": weights, "top": top, "drawn": model.draw(kept, case.inputs["coins"])}
+
+
+@expected.register
+def _(case: WholePass):
+    logits = model.forward(case.weights(), case.inputs["tokens"])
+    head = model.head(logits, case.inputs["targets"])
+    return {"logits": logits, "logprobs": head["logprobs"], "top": head["top"]}

@@ -1,0 +1,94 @@
+"""`gpt2asm check`, and the gate in front of an unproven backend."""
+
+from dataclasses import replace
+
+import pytest
+
+import gpt2asm
+from gpt2asm._check import answers, gate
+from gpt2asm._cli import main
+from gpt2asm._engine import Engine, available_backends, backends, library
+
+WORKING = available_backends()[-1]
+
+
+@pytest.fixture
+def broken_gelu(monkeypatch):
+    """`store` runs in its place."""
+    function = library.function
+    monkeypatch.setattr(library, "function", lambda name: function(name.replace("gelu", "store")))
+
+
+@pytest.fixture
+def unproven(monkeypatch):
+    """A table in which an unproven copy of a backend comes before the original."""
+    table = replace(WORKING, name="untried", proven=False), replace(WORKING, proven=True)
+    monkeypatch.setattr(backends, "BACKENDS", table)
+    forget_verdicts()
+    yield
+    forget_verdicts()
+
+
+def forget_verdicts():
+    gate.fault_of.cache_clear()
+    gate._fastest.cache_clear()
+
+
+def chosen(checkpoint, **options):
+    with gpt2asm.load(checkpoint, threads=1, **options) as model:
+        return model.backend
+
+
+def test_every_backend_passes(capsys):
+    assert main(["check"]) == 0
+    counts = {backend.name: len(answers.all_cases(backend)) for backend in available_backends()}
+    lines = [f"{name}: {count} of {count} answers right" for name, count in counts.items()]
+    assert capsys.readouterr().out.splitlines() == lines
+
+
+def test_a_wrong_kernel_is_named(broken_gelu, capsys):
+    assert main(["check"]) == 1
+    out, error = capsys.readouterr()
+    named = [line.split()[0] for line in out.splitlines() if line.startswith(" ")]
+    assert named == [f"gelu_{backend.suffix}" for backend in available_backends()]
+    assert error.startswith("gpt2asm: the check failed on this CPU: gelu_")
+    assert error.count("\n") == 1
+
+
+def test_one_wrong_bit_in_a_whole_pass_fails(monkeypatch, capsys):
+    logits = Engine.logits
+
+    def flipped(*arguments):
+        out = logits(*arguments)
+        out.view("u4")[-1, -1] ^= 1
+        return out
+
+    monkeypatch.setattr(Engine, "logits", flipped)
+    assert main(["check"]) == 1
+    assert "a whole pass" in capsys.readouterr().err
+
+
+def test_a_cpu_with_no_backend_does_not_pass(monkeypatch, capsys):
+    monkeypatch.setattr(backends.cpu, "features", frozenset)
+    assert main(["check"]) == 1
+    assert "which this CPU lacks" in capsys.readouterr().err
+
+
+def test_an_unproven_backend_that_passes_is_chosen(unproven, checkpoint):
+    assert chosen(checkpoint) == chosen(checkpoint, backend="untried") == "untried"
+
+
+def test_one_that_fails_gives_way_with_one_warning(unproven, broken_gelu, checkpoint, capsys):
+    with pytest.warns(RuntimeWarning, match=f"untried backend .* gelu_.*; using {WORKING.name}$") as caught:
+        assert chosen(checkpoint) == chosen(checkpoint) == WORKING.name
+    assert len(caught) == 1
+    assert main(["info"]) == 0
+    assert f"untried (fails its check) {WORKING.name}\n" in capsys.readouterr().out
+
+
+def test_one_that_fails_is_refused_by_name(unproven, broken_gelu, checkpoint, monkeypatch):
+    with pytest.raises(gpt2asm.Error, match="untried backend failed its check"):
+        chosen(checkpoint, backend="untried")
+    monkeypatch.setenv("GPT2A_BACKEND", "untried")
+    with pytest.raises(gpt2asm.Error, match="untried backend failed its check"):
+        chosen(checkpoint)
