@@ -12,6 +12,7 @@ from tools.cache import environment
 nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "none"  # tools.cache keeps environments that concurrent runs can share
 
+LINUX = sys.platform == "linux"  # the cross builds and qemu need it
 PROJECT = nox.project.load_toml("pyproject.toml")
 
 
@@ -34,13 +35,19 @@ def lint(session: nox.Session) -> None:
     session.run(scripts / "mypy")
 
 
-@nox.session
+@nox.session(default=LINUX)
 def wheels(session: nox.Session) -> None:
     """Write the sdist and the wheels into dist/."""
     run_tool(session, "wheels")
 
 
-@nox.session(name="test-qemu")
+@nox.session(name="test-native")
+def test_native(session: nox.Session) -> None:
+    """Test this machine's wheel on every backend that its CPU has. Arguments after -- go to pytest."""
+    run_tool(session, "native", *session.posargs)
+
+
+@nox.session(name="test-qemu", default=LINUX)
 def test_qemu(session: nox.Session) -> None:
     """Test the arm64 wheel under qemu. Arguments after -- go to pytest."""
     run_tool(session, "emulate", "test", *session.posargs)

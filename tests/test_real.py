@@ -98,9 +98,17 @@ def test_converted_files_give_the_hubs_ids_and_bits(gpt2, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("window", range(8))
-def test_losses_are_llmcs(gpt2, llmc_data, window):
-    ids = read_tokens(llmc_data / "tiny_shakespeare_val.bin")[64 * window :][:65]
+def test_losses_and_top_tokens_are_llmcs(gpt2, llmc_data):
     with np.load(llmc_data / "scores.npz") as scores:
-        expected = scores["loss"].reshape(-1, 64)[window]
-    np.testing.assert_allclose(-gpt2.score(ids, bos=False).logprobs, expected, rtol=0, atol=1e-3)
+        llmc_loss, llmc_top = scores["loss"], scores["top"]
+    assert llmc_loss.shape == (250, 64)
+    ids = read_tokens(llmc_data / "tiny_shakespeare_val.bin")[: llmc_loss.size + 1]
+    ours = [gpt2.score(ids[start : start + 65], bos=False) for start in range(0, llmc_loss.size, 64)]
+    errors = -np.array([score.logprobs for score in ours], np.float64) - llmc_loss
+    mean, worst = abs(errors.mean()), abs(errors).max()
+    other_tops = np.count_nonzero([score.top for score in ours] != llmc_top)
+    print(f"{gpt2.backend}: mean loss off by {mean:.1e}, worst by {worst:.1e}, {other_tops} other top tokens")
+    assert mean <= 1e-4
+    assert worst <= 2e-3
+    assert abs(errors[:8]).max() <= 1e-3
+    assert other_tops <= 2

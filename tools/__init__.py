@@ -1,4 +1,4 @@
-"""What the nox sessions call: fetching the toolchain, building wheels and running them under qemu."""
+"""What the nox sessions call: fetching the toolchain, building wheels and testing them."""
 
 from pathlib import Path
 

@@ -7,29 +7,28 @@ python -m tools.emulate run FOLDER [GPT2ASM ARGUMENTS | python ARGUMENTS]
 import argparse
 import os
 import shlex
-import signal
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import installer
-import tomli
-from installer.destinations import SchemeDictionaryDestination
-from installer.sources import WheelFile
-
 from tools import ROOT, toolchain
 from tools.cache import say
 from tools.targets import MANYLINUX_ARM64
+from tools.testing import PYTEST, install_wheel, leave_interrupts_to_children, requirements
 from tools.testlib import build_test_library
 from tools.wheels import build_wheel
 
 SITE_PACKAGES = f"lib/{toolchain.PYTHON}/site-packages"
 NO_TESTS = 5  # pytest's exit status when it selects nothing
 
-# The oldest and the newest CPU, each with the tests that it runs. They share out those that
-# are too long to run twice or would tell nothing new.
-CPU_MARKERS = {"cortex-a53": "not real", "max": "real or not portable"}
+# The oldest and the newest CPU, each with its share of the tests.
+CPU_MARKERS = {"cortex-a53": "not real", "max": ""}
+
+# What is not left to the native run. Unlike -m, -k can name a file as well as a marker: the model of
+# throughput does not depend on the CPU, but it reads the arm64 library.
+DEFAULT_MARKERS = "not slow and (same_bits or not real)"
+DEFAULT_KEYWORDS = "not portable or test_throughput.py"
 
 
 def create_environment(folder: Path, cpu: str) -> Path:
@@ -38,14 +37,12 @@ def create_environment(folder: Path, cpu: str) -> Path:
     It is a shell script that gives its own path as argv[0]. So it becomes `sys.executable`, and
     subprocesses are emulated too, with no help from the kernel's binfmt_misc.
     """
-    project = tomli.loads((ROOT / "pyproject.toml").read_text())
-    requirements = [*project["project"]["dependencies"], *project["dependency-groups"]["test"]]
     prefix = toolchain.arm64_python()
     qemu = shlex.join(map(str, [toolchain.qemu(), "-cpu", cpu, "-L", prefix / toolchain.SYSROOT]))
     interpreter = shlex.quote(str(prefix / "bin" / toolchain.PYTHON))
 
     (folder / SITE_PACKAGES).mkdir(parents=True)
-    (folder / SITE_PACKAGES / "dependencies.pth").write_text(f"{toolchain.arm64_packages(requirements)}\n")
+    (folder / SITE_PACKAGES / "dependencies.pth").write_text(f"{toolchain.arm64_packages(requirements())}\n")
     (folder / "pyvenv.cfg").write_text(f"home = {prefix / 'bin'}\ninclude-system-site-packages = false\n")
     python = folder / "bin/python"
     python.parent.mkdir()
@@ -59,16 +56,9 @@ def install(wheel: Path, cpu: str) -> Path:
     folder = wheel.parent / cpu
     python = create_environment(folder, cpu)
     site = folder / SITE_PACKAGES
-    scheme = {"purelib": str(site), "platlib": str(site), "scripts": str(python.parent)}
-    with WheelFile.open(wheel) as source:
-        installer.install(source, SchemeDictionaryDestination(scheme, str(python), "posix"), {})
+    install_wheel(wheel, python, site)
     toolchain.byte_compile(site)
     return python.parent
-
-
-def leave_interrupts_to_children() -> None:
-    """Let Ctrl-C stop only the emulated programs, so that they have time to end in their own way."""
-    signal.signal(signal.SIGINT, lambda *_: None)  # unlike SIG_IGN, a handler is not inherited
 
 
 def run(wheel: Path, folder: str, arguments: list[str]) -> int:
@@ -82,8 +72,10 @@ def run(wheel: Path, folder: str, arguments: list[str]) -> int:
 def test(wheel: Path, arguments: list[str]) -> int:
     """Run pytest on each CPU at once, and return 0 if tests ran and all passed."""
     parser = argparse.ArgumentParser(add_help=False)
-    parser.add_argument("-m", default="not slow")
+    parser.add_argument("-m")
     wanted, arguments = parser.parse_known_args(arguments)
+    if wanted.m is None:
+        wanted.m, arguments = DEFAULT_MARKERS, ["-k", DEFAULT_KEYWORDS, *arguments]
     chosen = os.environ.get("GPT2A_QEMU_CPU")
     shares = {chosen: ""} if chosen else CPU_MARKERS
     variables = {**os.environ, **build_test_library(MANYLINUX_ARM64, wheel.parent)}
@@ -93,7 +85,7 @@ def test(wheel: Path, arguments: list[str]) -> int:
     runs: list[tuple[str, subprocess.Popen[bytes], Path]] = []
     for cpu, share in shares.items():
         markers = " and ".join(f"({part})" for part in (wanted.m, share) if part)
-        command = [str(pythons[cpu]), "-m", "pytest", "-o", f"cache_dir=.pytest_cache/{cpu}", "-m", markers]
+        command = [str(pythons[cpu]), *PYTEST, "-o", f"cache_dir=.pytest_cache/{cpu}", "-m", markers]
         log = wheel.parent / f"{cpu}.log"
         with log.open("wb") as file:
             output = file if runs else None  # the first run has the terminal; the others' output waits

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tools import ROOT, toolchain
 from tools.cache import call
-from tools.targets import Target
+from tools.targets import MACOS_ARM64, Target
 
 COMPILE_FLAGS = ["-O2", "-Wall", "-Wextra", "-ffp-contract=off", "-fno-math-errno", "-ffreestanding", "-fPIC"]
 LINK_FLAGS = ["-shared", "-nostdlib", "-fuse-ld=lld", "-Wl,-z,noexecstack"]
@@ -15,7 +15,10 @@ def build_test_library(target: Target, folder: Path) -> dict[str, str]:
     native = ROOT / "tests/native"
     sources = sorted([*native.glob("*.c"), *native.glob(f"{target.isa}/*.S")])
     library = folder / "libgpt2asm_test.so"
+    flags = [f"--target={target.triple}", *COMPILE_FLAGS, *target.test_flags, "-I", str(ROOT / "asm")]
+    if target is MACOS_ARM64:  # which is tested only on a Mac
+        call("clang", *flags, "-dynamiclib", "-o", library, *sources)
+        return {"GPT2A_TEST_NATIVE": str(library)}
     llvm = toolchain.llvm()
-    flags = [f"--target={target.triple}", *COMPILE_FLAGS, *target.test_flags, *LINK_FLAGS]
-    call(llvm / "clang", *flags, "-I", ROOT / "asm", "-o", library, *sources)
+    call(llvm / "clang", *flags, *LINK_FLAGS, "-o", library, *sources)
     return {"GPT2A_TEST_NATIVE": str(library), "GPT2A_TEST_LLVM": str(llvm)}

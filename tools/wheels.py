@@ -27,6 +27,22 @@ def build_wheel(target: Target, source: Path, folder: Path) -> Path:
     return wheel
 
 
+def build_system_wheel(source: Path, folder: Path) -> Path:
+    """Build the wheel as a source install does, with the system's compiler."""
+    say("Building the wheel with the system's compiler")
+    call(*BUILD, "--wheel", "-o", folder, source)
+    (wheel,) = folder.glob("*.whl")
+    return wheel
+
+
+def build_sdist(folder: Path) -> Path:
+    """Build the sdist, and return it. It is put in `folder`."""
+    say("Building the sdist")
+    call(*BUILD, "--sdist", "-o", folder, ROOT)
+    (sdist,) = folder.glob("*.tar.gz")
+    return sdist
+
+
 def check_tag(target: Target, wheel: Path) -> None:
     """Exit unless auditwheel, which reads the library and not the wheel's name, finds the expected tag."""
     report = subprocess.check_output([sys.executable, "-m", "auditwheel", "show", "--json", wheel])
@@ -38,9 +54,7 @@ def check_tag(target: Target, wheel: Path) -> None:
 def main() -> None:
     dist = ROOT / "dist"
     shutil.rmtree(dist, ignore_errors=True)
-    say("Building the sdist")
-    call(*BUILD, "--sdist", "-o", dist, ROOT)
-    (sdist,) = dist.glob("*.tar.gz")
+    sdist = build_sdist(dist)
     with tempfile.TemporaryDirectory(prefix="gpt2asm-") as scratch:
         call("tar", "-xzf", sdist, "-C", scratch, "--strip-components=1")
         for target in WHEEL_TARGETS:

@@ -17,4 +17,5 @@ jobs:
       - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
         with:
           persist-credentials: false
+      - run: sudo apt-get update -qq && sudo apt-get install -qq --no-install-recommends qemu-user
       - run: pipx run nox

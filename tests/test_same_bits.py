@@ -1,0 +1,55 @@
+"""Hashes of results, which NEON under qemu and each native backend must all give.
+
+They are our own results. Only a change to the arithmetic of every backend may move them.
+"""
+
+import hashlib
+
+import pytest
+import tiny
+
+import gpt2asm
+from gpt2asm._engine import KVCache, Piece
+
+pytestmark = pytest.mark.same_bits
+
+SHAPES = {
+    "plain": {},
+    "ragged": {"vocab_size": 261, "context_length": 23, "n_layer": 3, "n_head": 3, "n_embd": 21},
+    "wide": {"vocab_size": 517, "context_length": 20, "n_layer": 1, "n_head": 5, "n_embd": 320},
+    "long": {"vocab_size": 257, "context_length": 150, "n_layer": 1, "n_head": 1, "n_embd": 16},
+}
+
+# The logits of a prompt, its log-probabilities, and the logits of the decode step after it.
+HASHES = {
+    "plain": ["53d3573ea489c819", "cd606a7757f9e602", "15fa67b8a185867f"],
+    "ragged": ["05abc6f3403c67a6", "67e1623211b49e41", "bc4d476a04ea38f3"],
+    "wide": ["7ba5a616eeca0173", "f20a220185b295d7", "b9499a3515d0cf57"],
+    "long": ["9780458b1263cf31", "730ff985bd585acd", "76bcce5b92cc2c56"],
+    "gpt2": ["08666193733230ae", "afddb1ee717ad525", "653505dfb02880a1"],
+}
+
+
+def hashes(model, ids):
+    engine, cache = model._engine(), KVCache(model.config, len(ids))
+    prompt, rows = [Piece(ids[:-1])], range(len(ids) - 1)
+    logits = engine.logits(prompt, rows, cache)
+    logprobs, _ = engine.score(prompt, rows, ids[1:])
+    step = engine.logits([Piece(ids[-1:], cached=len(rows))], [0], cache)
+    return [hashlib.sha256(result.tobytes()).hexdigest()[:16] for result in (logits, logprobs, step)]
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_a_tiny_model_over_its_whole_context(name, backend, tmp_path):
+    weights = tiny.random_weights(**SHAPES[name])
+    ids = [(37 * place + 11) % weights.config.vocab_size for place in range(weights.config.context_length)]
+    with gpt2asm.load(tiny.write_llmc(tmp_path / "tiny.bin", weights), backend=backend) as model:
+        assert hashes(model, ids) == HASHES[name]
+
+
+@pytest.mark.real
+def test_the_real_model(backend):
+    # A prompt of seven rows is more than a tile of five or of six.
+    ids = [464, 2068, 7586, 21831, 18045, 625, 262, 16931]
+    with gpt2asm.load("gpt2", backend=backend) as model:
+        assert hashes(model, ids) == HASHES["gpt2"]
