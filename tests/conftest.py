@@ -1,6 +1,7 @@
 """Fixtures for the tests of whole models."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,12 +12,15 @@ from gpt2asm._engine import available_backends
 
 
 @pytest.fixture(scope="session", autouse=True)
-def default_settings():
-    """Keep a contributor's own settings out of the tests."""
+def default_settings(tmp_path_factory):
+    """Keep a contributor's own settings and cache out of the tests."""
     with pytest.MonkeyPatch.context() as patch:
         for name in ("PRECISION", "THREADS", "BACKEND", "PROFILE"):
             patch.delenv(f"GPT2A_{name}", raising=False)
+        cache = tmp_path_factory.mktemp("cache")
+        patch.setenv("GPT2A_CACHE", str(cache))
         yield
+    shutil.rmtree(cache)  # pytest keeps its folders, and real weights are large
 
 
 @pytest.fixture(scope="session", params=[backend.name for backend in available_backends()])

@@ -35,7 +35,14 @@ def test_draws_match_the_reference(model, weights, settings):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"temperature": 0}, {"temperature": 1e-300}, {"top_k": 1}, {"top_p": 1e-9}]
+    "settings",
+    [
+        {"temperature": 0},
+        {"temperature": 1e-300},
+        {"top_k": 1},
+        {"top_p": 1e-9},
+        {"top_k": 1, "temperature": 1e3},
+    ],
 )
 def test_greedy_takes_the_likeliest(model, settings):
     tokens = model.generate([4], max_tokens=6, stop_at_eot=False, **settings).tokens
@@ -74,7 +81,7 @@ def test_the_length_or_the_context_ends_it(model):
 
 def test_end_of_text_ends_it_unless_told_not_to(model):
     seed = next(seed for seed in range(10**5) if next(coins(seed)) > 0.999)  # the last id of a flat spread
-    settings = {"seed": seed, "temperature": 1e6, "max_tokens": 1}
+    settings = {"seed": seed, "temperature": 1e3, "max_tokens": 1}
     ended = model.generate(**settings)
     assert (ended.text, ended.tokens, ended.finish_reason) == ("", [], "eot")
     assert model.generate(**settings, stop_at_eot=False).text == "<|endoftext|>"
@@ -120,7 +127,7 @@ def test_part_of_a_character_or_of_a_stop_is_held_back(stops, tokens, pieces):
         ("prompt", [None, 5, [1.5], [1] * 65]),
         ("max_tokens", [-1, 2.0, None]),
         ("seed", [1.5, "1"]),
-        ("temperature", [-1, float("nan"), float("inf"), 10**400, "1", None]),
+        ("temperature", [-1, 1001, 1e9, float("nan"), float("inf"), 10**400, "1", None]),
         ("top_k", [0, 0.5]),
         ("top_p", [0, 1.5, float("nan")]),
         ("stop", ["", [1], b"x", None]),

@@ -1,7 +1,5 @@
 """Loading, and the logits of whole tiny models."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 import reference
@@ -181,6 +179,23 @@ def test_bad_arguments_to_load_are_refused(checkpoint, backend, arguments, messa
         gpt2asm.load(**{"source": checkpoint, "backend": backend} | arguments)
 
 
+def test_a_tokenizer_larger_than_the_vocabulary_is_refused(weights, backend, tmp_path):
+    path = tiny.write_llmc(tmp_path / "small.bin", weights)
+    large = tiny.write_tokenizer(tmp_path / "gpt2_tokenizer.bin", 301)
+    message = r"gpt2_tokenizer\.bin has 301 tokens, but .*small\.bin has only 300"
+    with pytest.raises(gpt2asm.Error, match=message):
+        gpt2asm.load(path, tokenizer=large, backend=backend)
+    with gpt2asm.load(path, backend=backend) as model, pytest.raises(gpt2asm.Error, match=message):
+        model.encode("a")
+
+
+def test_a_foreign_tokenizer_is_refused_before_packing(checkpoint, backend, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPT2A_CACHE", str(tmp_path))
+    with pytest.raises(gpt2asm.Error, match=r"expected an llm\.c tokenizer file"):
+        gpt2asm.load(checkpoint, tokenizer=checkpoint, backend=backend)
+    assert not list(tmp_path.iterdir())
+
+
 def test_an_argument_wins_over_its_variable(checkpoint, backend, monkeypatch):
     monkeypatch.setenv("GPT2A_THREADS", "3")
     with gpt2asm.load(checkpoint, backend=backend) as model:
@@ -204,11 +219,18 @@ def test_a_closed_model_refuses_work(checkpoint, backend):
             use()
 
 
-def test_weights_that_overflow_give_an_error(weights, backend, tmp_path):
-    huge = dataclasses.replace(weights.lnf, gain=np.full(32, 3e38, np.float32))
-    path = tiny.write_llmc(tmp_path / "huge.bin", dataclasses.replace(weights, lnf=huge))
+@pytest.mark.parametrize("place", ["h.0.ln_1.weight", "h.1.ln_2.weight", "ln_f.weight"])
+def test_weights_that_overflow_give_an_error(weights, backend, tmp_path, place):
+    tensors = tiny.named_tensors(weights) | {place: np.full(32, 3e38, np.float32)}
+    path = tiny.write_huggingface(tmp_path, weights, tensors=tensors)
     with gpt2asm.load(path, backend=backend) as model:
-        for use in lambda: model.score([1, 2]), model.generate, lambda: model.generate(top_k=5, top_p=0.5):
+        for use in (
+            lambda: model.logits([1, 2]),
+            lambda: model.score([1, 2]),
+            model.generate,
+            lambda: model.generate(temperature=0),
+            lambda: model.generate(top_k=5, top_p=0.5),
+        ):
             with pytest.raises(gpt2asm.Error, match="not finite"):
                 use()
 

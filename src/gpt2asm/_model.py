@@ -13,7 +13,7 @@ from gpt2asm._engine.rows import Ids
 from gpt2asm._errors import InputError
 from gpt2asm._generation import Continuation, Generation, Limits
 from gpt2asm._sampling import Sampling, choose_seed
-from gpt2asm._scoring import Score, score_sequence, score_words
+from gpt2asm._scoring import Score, overflow_error, score_sequence, score_words
 from gpt2asm._tokenizer import LLMC_FILENAME, Tokenizer
 from gpt2asm._weights import Config, Floats
 
@@ -67,7 +67,10 @@ class Model:
         engine, ids = self._engine(), token_ids("ids", ids, self.config.vocab_size)
         if not ids:
             return np.empty((0, self.config.vocab_size), np.float32)
-        return engine.logits([Piece(ids)], range(len(ids)))
+        logits = engine.logits([Piece(ids)], range(len(ids)))
+        if not np.isfinite(logits[:, 0]).all():  # an overflow in any layer spoils its whole row
+            raise overflow_error()
+        return logits
 
     def score(
         self,

@@ -13,6 +13,7 @@ from gpt2asm._weights import Floats
 
 _MASK = 2**64 - 1
 _STATE_OF_SEED_ZERO = 0x9E3779B97F4A7C15  # xorshift never leaves a state of 0
+_HOTTEST = 1000  # far above this, unequal logits round to equal weights, and top-k and top-p keep wrong ids
 
 
 def choose_seed(seed: int | None) -> int:
@@ -45,7 +46,11 @@ class Sampling:
             top_k = integer("top_k", top_k, 1)
         if top_p is not None and not 0 < (top_p := real("top_p", top_p)) <= 1:
             raise unexpected("top_p", "more than 0 and at most 1", top_p)
-        return cls(real("temperature", temperature), top_k, None if top_p == 1 else top_p)
+        if (temperature := real("temperature", temperature)) > _HOTTEST:
+            raise unexpected("temperature", f"0 to {_HOTTEST}", temperature)
+        if top_k == 1:  # greedy, even where the two best weights round to a tie
+            temperature = 0
+        return cls(temperature, top_k, None if top_p == 1 else top_p)
 
     @property
     def prunes(self) -> bool:

@@ -8,10 +8,17 @@ import sys
 from collections.abc import Sequence
 
 from gpt2asm import Error, __version__
-from gpt2asm._cli import check, convert, evaluate, generate, info
-from gpt2asm._cli.common import note
+from gpt2asm._cli import cache, check, convert, evaluate, generate, info
+from gpt2asm._cli.common import explain, note
 
-COMMANDS = {"generate": generate, "eval": evaluate, "convert": convert, "check": check, "info": info}
+COMMANDS = {
+    "generate": generate,
+    "eval": evaluate,
+    "convert": convert,
+    "check": check,
+    "cache": cache,
+    "info": info,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader has all that it wants
         _discard_output()
     except Error as error:
-        note(f"gpt2asm: {error}")
+        note(f"gpt2asm: {explain(error)}")
         return 1
     except OSError as error:  # such as a full disk behind standard output
         note(f"gpt2asm: {error}")

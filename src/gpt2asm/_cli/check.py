@@ -4,15 +4,30 @@ from __future__ import annotations
 
 import argparse
 
-from gpt2asm._errors import UnsupportedError
+from gpt2asm._errors import FormatError, UnsupportedError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It takes none."""
+    parser.add_argument(
+        "--cache", action="store_true", help="verify the packed weights instead, and remove damaged ones"
+    )
 
 
 def run(options: argparse.Namespace) -> None:
-    _check_kernels()
+    if options.cache:
+        _check_cache()
+    else:
+        _check_kernels()
+
+
+def _check_cache() -> None:
+    from gpt2asm import _cache
+
+    damaged = _cache.verify()
+    print(f"cache: {len(_cache.entries())} intact, {len(damaged)} damaged")
+    if damaged:
+        names = ", ".join(listing.description for listing in damaged)
+        raise FormatError(f"removed damaged packed weights, which the next load rebuilds: {names}")
 
 
 def _check_kernels() -> None:

@@ -8,8 +8,20 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import gpt2asm
+from gpt2asm._errors import InputError
 
 T = TypeVar("T")
+
+# The option that supplies each argument of the Python interface.
+_FLAGS = {
+    "max_tokens": "-n/--max-tokens",
+    "precision": "--precision",
+    "stop": "--stop",
+    "temperature": "--temperature",
+    "threads": "--threads",
+    "top_k": "--top-k",
+    "top_p": "--top-p",
+}
 
 
 def add_tokenizer_option(parser: argparse._ActionsContainer) -> None:
@@ -41,6 +53,12 @@ def load_model(options: argparse.Namespace) -> gpt2asm.Model:
         threads=options.threads,
         calibration=options.calibration,
     )
+
+
+def explain(error: gpt2asm.Error) -> str:
+    """An error's message, naming the option that was typed in place of the argument that it became."""
+    name, _, cause = str(error).partition(": ")
+    return f"{_FLAGS[name]}: {cause}" if isinstance(error, InputError) and name in _FLAGS else str(error)
 
 
 def emit(data: bytes) -> None:

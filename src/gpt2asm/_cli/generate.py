@@ -52,9 +52,8 @@ def run(options: argparse.Namespace) -> None:
     with load_model(options) as model:
         continuation = model._continue(options.prompt, seed, sampling, limits, needs_text=not llmc)
         began = time.perf_counter()
-        if (
-            sys.stdout.isatty() and sys.stderr.isatty()
-        ):  # a reader sees a whole text; a pipe gets the new part
+        # A reader sees a whole text; a pipe gets the new part.
+        if sys.stdout.isatty() and sys.stderr.isatty():
             note(options.prompt, end="")
         if llmc:
             for token in continuation.draw():

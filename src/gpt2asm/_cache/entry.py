@@ -1,0 +1,72 @@
+"""One file of the cache: a header, the arrays in the order given, and a JSON index."""
+
+from __future__ import annotations
+
+import json
+import math
+import mmap
+import struct
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+MAGIC = b"gpt2asm arrays 1"  # the number changes with this file's format
+_HEADER = struct.Struct("<16sQQI")  # the magic, where the index starts, the file's length, the index's CRC
+_ALIGNMENT = 128
+_BODY_START = _ALIGNMENT
+_SLAB_BYTES = 1 << 21
+
+
+class Entry:
+    """A mapped file whose header, length and index are sound. Any other file raises ValueError."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._data = data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        magic, self._body_end, length, checksum = _HEADER.unpack(data[: _HEADER.size].ljust(_HEADER.size))
+        if magic != MAGIC or length != len(data) or zlib.crc32(index := data[self._body_end :]) != checksum:
+            raise ValueError("not a whole entry")
+        self._index = json.loads(index)
+        self.label: dict[str, str] = self._index["label"]
+
+    def arrays(self) -> dict[str, Array]:
+        """Read-only views, which keep the file mapped."""
+        return {
+            name: np.frombuffer(self._data, dtype, math.prod(shape), offset).reshape(shape)
+            for name, dtype, shape, offset in self._index["arrays"]
+        }
+
+    def is_intact(self) -> bool:
+        """Read the whole body, and compare it with its checksum."""
+        return bool(zlib.crc32(memoryview(self._data)[_BODY_START : self._body_end]) == self._index["crc"])
+
+
+def write(file: BinaryIO, label: Mapping[str, str], arrays: Iterable[tuple[str, Array]]) -> None:
+    """Write an entry. The magic goes out first, so that an unfinished file can be recognised."""
+    file.write(MAGIC.ljust(_BODY_START, b"\0"))
+    file.flush()
+    places, checksum = [], 0
+    for name, array in arrays:
+        places.append((name, array.dtype.str, array.shape, file.tell()))
+        for data in _padded_bytes(array):
+            file.write(data)
+            checksum = zlib.crc32(data, checksum)
+    body_end = file.tell()
+    index = json.dumps({"label": label, "arrays": places, "crc": checksum}).encode()
+    file.write(index)
+    file.seek(0)
+    file.write(_HEADER.pack(MAGIC, body_end, body_end + len(index), zlib.crc32(index)))
+    file.flush()
+
+
+def _padded_bytes(array: Array) -> Iterator[bytes | memoryview]:
+    """Row-major, a slab at a time, so that a strided view is never copied whole."""
+    rows = np.atleast_1d(array)
+    step = max(_SLAB_BYTES // max(rows[:1].nbytes, 1), 1)
+    for start in range(0, len(rows), step):
+        yield rows[start : start + step].ravel().data
+    yield bytes(-array.nbytes % _ALIGNMENT)

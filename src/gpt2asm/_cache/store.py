@@ -1,0 +1,125 @@
+"""The cache's folder: finding, replacing, listing and removing entries."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from gpt2asm import _settings
+from gpt2asm._cache.entry import MAGIC, Array, Entry, write
+from gpt2asm._engine.memory import allocate
+from gpt2asm._files import atomic_write, file_errors, read_start
+from gpt2asm._version import __version__
+
+Build = Callable[[], Iterable[tuple[str, Array]]]
+
+_DIGITS = 32
+_ENTRIES = "[0-9a-f]" * _DIGITS + ".gpt2asm"
+
+
+class Key(NamedTuple):
+    """There is one entry for each source and variant. A new identity or version replaces it."""
+
+    source: str  # a checkpoint's real path or hub name
+    variant: str  # what was made from it, such as a precision
+    identity: str  # all else that the arrays depend on
+
+
+class Listing(NamedTuple):
+    """An entry as a user sees it."""
+
+    path: Path
+    size: int
+    description: str
+
+
+def arrays(key: Key, build: Build) -> dict[str, Array]:
+    """The read-only arrays that `build` yields, mapped from the cache. It is called only on a miss.
+
+    If the cache cannot be written, `build` may be called again, and its arrays are kept in memory.
+    """
+    digest = hashlib.sha256(os.fsencode(f"{key.source}\0{key.variant}")).hexdigest()
+    path = _settings.cache_folder() / f"{digest[:_DIGITS]}.gpt2asm"
+    label = key._asdict() | {"version": __version__}
+    with suppress(OSError):
+        if (entry := _open(path)) and entry.label == label:
+            return entry.arrays()
+    with suppress(OSError):
+        return _replace(path, label, build).arrays()
+    return {name: _aligned_copy(array) for name, array in build()}
+
+
+def entries() -> list[Listing]:
+    """Every entry, in order of description."""
+    found = []
+    for path in _settings.cache_folder().glob(_ENTRIES):
+        with file_errors(path), suppress(FileNotFoundError):  # another process may remove it
+            if path.is_file():
+                entry = _open(path)
+                description = "{source} ({variant})".format_map(entry.label) if entry else "(damaged)"
+                found.append(Listing(path, path.stat().st_size, description))
+    return sorted(found, key=lambda listing: listing.description)
+
+
+def verify() -> list[Listing]:
+    """Read every entry in full. Remove those that are damaged, and return them."""
+    return _remove([listing for listing in entries() if _is_damaged(listing.path)])
+
+
+def clear() -> list[Listing]:
+    """Remove every entry, and return them. Models that are open carry on."""
+    return _remove(entries())
+
+
+def _open(path: Path) -> Entry | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as file, suppress(ValueError):
+        return Entry(file)
+    return None
+
+
+def _is_damaged(path: Path) -> bool:
+    with file_errors(path):
+        entry = _open(path)
+    return entry is None or not entry.is_intact()
+
+
+def _replace(path: Path, label: dict[str, str], build: Build) -> Entry:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # the weights may be private
+    _remove_leftovers(path.parent)
+    with atomic_write(path) as file, Path(file.name).open("rb") as reader:
+        # The mapping shares this lock, so it lasts past the rename, and ends if the process is killed.
+        fcntl.flock(reader, fcntl.LOCK_SH)
+        write(file, label, build())
+        return Entry(reader)
+
+
+def _remove(listings: list[Listing]) -> list[Listing]:
+    _remove_leftovers(_settings.cache_folder())
+    for listing in listings:
+        with file_errors(listing.path, "remove"):
+            listing.path.unlink(missing_ok=True)
+    return listings
+
+
+def _remove_leftovers(folder: Path) -> None:
+    """Remove the unfinished entries of writers that have died. A live one locks its file before it writes."""
+    for path in folder.glob(".gpt2asm-*.partial"):
+        with suppress(OSError):
+            if read_start(path, len(MAGIC))[0] == MAGIC:
+                with path.open("r+b") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    path.unlink()
+
+
+def _aligned_copy(array: Array) -> Array:
+    copy = allocate(array.shape, array.dtype)
+    copy[...] = array
+    copy.flags.writeable = False
+    return copy

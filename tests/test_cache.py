@@ -1,0 +1,182 @@
+"""The cache of packed weights: what it keeps, and what it survives."""
+
+import hashlib
+import os
+import resource
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tiny
+
+import gpt2asm
+from gpt2asm import _cache, _load
+from gpt2asm._cache import entry, store
+from gpt2asm._cli import main
+from gpt2asm._engine.pack import packed_tensors
+
+KEY = _cache.Key("model", "fp32", "first")
+ARRAYS = {
+    "strided": np.arange(3000, dtype=np.float32).reshape(10, 20, 15).transpose(1, 0, 2),
+    "odd": np.arange(7, dtype=np.int8),
+    "empty": np.zeros((0, 3), np.int32),
+    "scalar": np.array(1.5, np.float16),
+}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPT2A_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def builds(key=KEY):
+    """Fetch ARRAYS, check them, and say whether they had to be built."""
+    calls = []
+    arrays = _cache.arrays(key, lambda: calls.append(1) or ARRAYS.items())
+    assert list(arrays) == list(ARRAYS)
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(array, ARRAYS[name], strict=True)
+        assert (array.flags.c_contiguous, array.flags.writeable) == (True, False)
+        assert array.size == 0 or array.ctypes.data % 128 == 0
+    return bool(calls)
+
+
+def flip(data, place):
+    changed = bytearray(data)
+    changed[place] ^= 1
+    return changed
+
+
+@pytest.mark.parametrize("slab", [1, 2000, 1 << 21])
+def test_arrays_are_built_once_and_lie_in_order(monkeypatch, slab):
+    monkeypatch.setattr(entry, "_SLAB_BYTES", slab)
+    assert [builds(), builds()] == [True, False]
+    strided, odd, _, scalar = (array.ctypes.data for array in _cache.arrays(KEY, ARRAYS.items).values())
+    assert (odd - strided, scalar - odd) == (12032, 128)
+
+
+def test_variants_coexist_and_a_new_identity_or_version_replaces(folder, monkeypatch):
+    keys = KEY, KEY._replace(variant="int8"), KEY._replace(source="other")
+    assert [builds(key) for key in keys * 2] == [True] * 3 + [False] * 3
+    assert builds(KEY._replace(identity="second"))
+    monkeypatch.setattr(store, "__version__", "99")
+    assert builds(keys[1])
+    assert len(list(folder.iterdir())) == 3
+
+
+def test_a_bad_header_or_length_is_rebuilt(folder):
+    builds()
+    [path] = folder.iterdir()
+    good = path.read_bytes()
+    for bad in b"", good[:20], good[:-1], good + b" ", *(flip(good, at) for at in (0, 16, 23, 24, 32, -3)):
+        path.write_bytes(bad)
+        assert [listing.description for listing in _cache.entries()] == ["(damaged)"]
+        assert builds()
+        assert path.read_bytes() == good
+
+
+def test_verify_removes_only_a_damaged_body(folder, capsys):
+    builds()
+    [path] = folder.iterdir()
+    builds(other := KEY._replace(source="other"))
+    assert (main(["check", "--cache"]), capsys.readouterr().out) == (0, "cache: 2 intact, 0 damaged\n")
+    path.write_bytes(flip(path.read_bytes(), 5000))
+    assert main(["check", "--cache"]) == 1
+    assert capsys.readouterr().err.endswith(": model (fp32)\n")
+    assert [builds(), builds(other)] == [True, False]
+
+
+def test_an_unwritable_cache_only_costs_time(folder):
+    folder.write_text("a file in the folder's place")
+    assert [builds(), builds()] == [True, True]
+
+
+def test_a_write_that_runs_out_of_room_leaves_nothing(folder):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+    try:
+        assert builds()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(folder.iterdir())
+
+
+def test_two_writers_do_not_disturb_each_other(folder):
+    def build():
+        yield "mine", np.ones(3)
+        assert builds()
+        assert len(list(folder.glob("*.partial"))) == 1
+
+    assert _cache.arrays(KEY._replace(identity="second"), build)["mine"].tolist() == [1, 1, 1]
+    assert len(list(folder.iterdir())) == 1
+
+
+def test_what_a_killed_writer_left_is_removed(folder):
+    script = """
+import os
+from gpt2asm._cache import Key, arrays
+arrays(Key("a", "b", "c"), lambda: (os.kill(os.getpid(), 9) for _ in range(1)))
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    [leftover] = folder.iterdir()
+    assert builds()
+    assert not leftover.exists()
+
+
+def test_the_command_lists_and_clears_only_our_files(folder, capsys):
+    assert (main(["cache"]), capsys.readouterr().out) == (0, "")
+    held = _cache.arrays(KEY, ARRAYS.items)
+    foreign = {folder / name for name in ("notes.txt", "mine.gpt2asm", ".gpt2asm-00.partial")}
+    for path in foreign:
+        path.write_text("keep")
+    for command in ["cache"], ["cache", "--clear"]:
+        assert (main(command), capsys.readouterr().out.strip()) == (0, "0.0 MB  model (fp32)")
+    assert set(folder.iterdir()) == foreign
+    assert held["odd"].tolist() == list(range(7))
+
+
+def test_a_warm_load_packs_nothing_and_gives_the_same_bits(checkpoint, backend, monkeypatch, tmp_path):
+    (tmp_path / "link.bin").symlink_to(checkpoint)
+    with gpt2asm.load(checkpoint, backend=backend) as cold:
+        monkeypatch.delattr(_load, "packed_tensors")
+        with gpt2asm.load(tmp_path / "link.bin", backend=backend) as warm:
+            assert warm.logits([1, 2]).tobytes() == cold.logits([1, 2]).tobytes()
+
+
+def test_a_checkpoint_replaced_in_place_replaces_its_entry(weights, model, folder, tmp_path):
+    path = tiny.write_llmc(tmp_path / "model.bin", tiny.random_weights(seed=1))
+    with gpt2asm.load(path, backend=model.backend) as old:
+        before, status = old.logits([1]).tobytes(), path.stat()
+        os.utime(tiny.write_llmc(path, weights), ns=(status.st_atime_ns, status.st_mtime_ns))
+        with gpt2asm.load(path, backend=model.backend) as new:
+            assert new.logits([1]).tobytes() == model.logits([1]).tobytes() != before
+        assert old.logits([1]).tobytes() == before
+    assert len(list(folder.iterdir())) == 1
+
+
+def test_the_layout_number_changes_with_the_layout(weights):
+    digest = hashlib.sha256()
+    for name, tensor in packed_tensors(weights):
+        digest.update(f"{name} {tensor.shape}".encode() + tensor.tobytes())
+    assert (_load._LAYOUT, digest.hexdigest()[:16]) == (1, "05126a7eca7c827a")
+
+
+def test_a_hub_model_that_was_used_once_needs_no_network(weights, backend, tmp_path):
+    home = tmp_path / "hub" / "models--openai-community--gpt2"
+    snapshot = tiny.write_huggingface(home / "snapshots" / "abc", weights)
+    tiny.write_tokenizer(snapshot / "gpt2_tokenizer.bin", 300)
+    for name in "refs/main", ".no_exist/abc/tokenizer.json", ".no_exist/abc/vocab.json":
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text("abc")
+    script = """
+import os, sys
+sys.addaudithook(lambda event, _: event.startswith("socket.") and os._exit(9))
+from gpt2asm._cli import main
+sys.exit(main(["generate", "Hello", "-n", "1"]))
+"""
+    settings = {"HF_HUB_CACHE": str(home.parent), "HF_HUB_OFFLINE": "0", "GPT2A_BACKEND": backend}
+    for _ in "cold", "warm":
+        assert subprocess.run([sys.executable, "-c", script], env=os.environ | settings).returncode == 0
