@@ -41,9 +41,8 @@ if(NOT APPLE)
   # glibc refuses a library that wants an executable stack, and a kernel with 64K pages
   # refuses segments that are aligned to less.
   target_link_options(gpt2asm PRIVATE -Wl,-z,defs,-z,now,-z,relro,-z,noexecstack,-z,max-page-size=65536)
-  if(GPT2A_GLIBC_BASE)
-    include(cmake/glibc_stubs.cmake)
-    target_link_libraries(gpt2asm PRIVATE pthread_stub c_stub)
+  if(GPT2A_GLIBC_BASE OR GPT2A_MUSL_SONAME)
+    include(cmake/libc_stubs.cmake)
   else()
     target_link_libraries(gpt2asm PRIVATE pthread)
   endif()

@@ -24,7 +24,17 @@ MANYLINUX_X86_64 = Target(
     audit_tag="manylinux_2_5_x86_64",
     test_flags=("-mfma", "-mf16c"),
 )
+MUSLLINUX_ARM64 = Target(
+    "musllinux_1_2_aarch64", "arm64", "aarch64-linux-musl", audit_tag="musllinux_1_2_aarch64"
+)
+MUSLLINUX_X86_64 = Target(
+    "musllinux_1_2_x86_64",
+    "x86_64",
+    "x86_64-linux-musl",
+    audit_tag="musllinux_1_2_x86_64",
+    test_flags=MANYLINUX_X86_64.test_flags,
+)
 MACOS_ARM64 = Target("macosx_11_0_arm64", "arm64", "arm64-apple-macos11")
 
-WHEEL_TARGETS = [MANYLINUX_X86_64, MANYLINUX_ARM64, MACOS_ARM64]
+WHEEL_TARGETS = [MANYLINUX_X86_64, MANYLINUX_ARM64, MUSLLINUX_X86_64, MUSLLINUX_ARM64, MACOS_ARM64]
 LINUX_TARGETS = {"x86_64": MANYLINUX_X86_64, "aarch64": MANYLINUX_ARM64}  # by platform.machine()

@@ -1,0 +1,5 @@
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(triple aarch64-linux-musl)
+set(GPT2A_MUSL_SONAME libc.musl-aarch64.so.1)
+include(${CMAKE_CURRENT_LIST_DIR}/llvm.cmake)
