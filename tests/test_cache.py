@@ -73,7 +73,7 @@ def test_a_bad_header_or_length_is_rebuilt(folder):
     good = path.read_bytes()
     for bad in b"", good[:20], good[:-1], good + b" ", *(flip(good, at) for at in (0, 16, 23, 24, 32, -3)):
         path.write_bytes(bad)
-        assert [listing.description for listing in _cache.entries()] == ["(damaged)"]
+        assert [listing.description for listing in _cache.entries()] == [f"{path.name} (damaged)"]
         assert builds()
         assert path.read_bytes() == good
 
@@ -180,3 +180,21 @@ sys.exit(main(["generate", "Hello", "-n", "1"]))
     settings = {"HF_HUB_CACHE": str(home.parent), "HF_HUB_OFFLINE": "0", "GPT2A_BACKEND": backend}
     for _ in "cold", "warm":
         assert subprocess.run([sys.executable, "-c", script], env=os.environ | settings).returncode == 0
+
+
+def test_the_entry_of_a_deleted_checkpoint_goes_at_the_next_write(tmp_path):
+    for name in "kept", "deleted":
+        (tmp_path / name).touch()
+        builds(KEY._replace(source=str(tmp_path / name)))
+    (tmp_path / "deleted").unlink()
+    builds()
+    assert [listing.description for listing in _cache.entries()] == [
+        f"{tmp_path / 'kept'} (fp32)",
+        "model (fp32)",
+    ]
+
+
+def test_a_file_in_the_folders_place_is_reported(folder, capsys):
+    folder.touch()
+    assert main(["cache"]) == 1
+    assert "is not a folder" in capsys.readouterr().err

@@ -1,6 +1,6 @@
 // Runs a plan on the pool. arm64/executor.S explains the protocol, and the letters in brackets.
 //
-// On x86-64 every load is an acquire and every store a release, so (A) and (B) need only atomicity.
+// On x86-64 every load is an acquire and every store a release, so (A) and (B) need no fence.
 // (D) puts a load after a store, which takes a locked instruction on each side.
 #include "x86_64/pool.h"
 

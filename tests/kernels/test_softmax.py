@@ -90,7 +90,7 @@ def test_extreme_coins_never_draw_a_pruned_id(backend):
 
 
 def test_a_nan_is_never_hidden(backend):
-    for place in 0, 21, 399:
+    for place in 0, 21, 399, slice(None):
         head, sampler = cases.Head(2, 400), cases.Sampler(2, 400)
         head.inputs["logits"][0, place] = sampler.inputs["logits"][0, place] = np.nan
         scored, drawn = head.run(Bench(backend)), sampler.run(Bench(backend))["drawn"]

@@ -23,6 +23,7 @@
 .endm
 
 // `largest` = the largest value. Fills the spare floats with -infinity, which the others rely on.
+// With a NaN in the row it is arbitrary, since vmaxps may drop one; row_exponentials never does.
 function TIERED(row_maximum)
         each_vector start_maximum
         xor     eax, eax
@@ -33,7 +34,7 @@ function TIERED(row_maximum)
         ret
 endfunc
 
-// `found` = the lowest index of a value equal to `largest`, or 0 if there is none, as with a NaN.
+// `found` = the lowest index of a value equal to `largest`, or 0 if there is none.
 function TIERED(row_find)
         xor     eax, eax
 1:
@@ -49,11 +50,13 @@ function TIERED(row_find)
         add     index, VECTOR / 4
         cmp     index, count
         jb      1b
-        xor     eax, eax
-        ret
+        jmp     3f
 2:      tzcnt   r11d, r11d
         add     found, r11
-        ret
+        cmp     found, count
+        jb      4f
+3:      xor     eax, eax
+4:      ret
 endfunc
 
 .macro exponentiate at, lanes

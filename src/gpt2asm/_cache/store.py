@@ -13,6 +13,7 @@ from typing import NamedTuple
 from gpt2asm import _settings
 from gpt2asm._cache.entry import MAGIC, Array, Entry, write
 from gpt2asm._engine.memory import allocate
+from gpt2asm._errors import FileError
 from gpt2asm._files import atomic_write, file_errors, read_start
 from gpt2asm._version import __version__
 
@@ -57,11 +58,15 @@ def arrays(key: Key, build: Build) -> dict[str, Array]:
 def entries() -> list[Listing]:
     """Every entry, in order of description."""
     found = []
-    for path in _settings.cache_folder().glob(_ENTRIES):
+    if (folder := _settings.cache_folder()).exists() and not folder.is_dir():
+        raise FileError(f"the cache, {folder}, is not a folder: set GPT2A_CACHE to one")
+    for path in folder.glob(_ENTRIES):
         with file_errors(path), suppress(FileNotFoundError):  # another process may remove it
             if path.is_file():
                 entry = _open(path)
-                description = "{source} ({variant})".format_map(entry.label) if entry else "(damaged)"
+                description = (
+                    "{source} ({variant})".format_map(entry.label) if entry else f"{path.name} (damaged)"
+                )
                 found.append(Listing(path, path.stat().st_size, description))
     return sorted(found, key=lambda listing: listing.description)
 
@@ -93,6 +98,7 @@ def _is_damaged(path: Path) -> bool:
 def _replace(path: Path, label: dict[str, str], build: Build) -> Entry:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # the weights may be private
     _remove_leftovers(path.parent)
+    _remove_orphans(path.parent)
     with atomic_write(path) as file, Path(file.name).open("rb") as reader:
         # The mapping shares this lock, so it lasts past the rename, and ends if the process is killed.
         fcntl.flock(reader, fcntl.LOCK_SH)
@@ -116,6 +122,18 @@ def _remove_leftovers(folder: Path) -> None:
                 with path.open("r+b") as file:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     path.unlink()
+
+
+def _remove_orphans(folder: Path) -> None:
+    """Remove the entries of checkpoints that have been moved or deleted."""
+    for path in folder.glob(_ENTRIES):
+        with suppress(OSError):
+            if (
+                (entry := _open(path))
+                and (source := Path(entry.label["source"])).is_absolute()
+                and not source.exists()
+            ):
+                path.unlink()
 
 
 def _aligned_copy(array: Array) -> Array:
