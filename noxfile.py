@@ -37,8 +37,21 @@ def lint(session: nox.Session) -> None:
 
 @nox.session(default=LINUX)
 def wheels(session: nox.Session) -> None:
-    """Write the sdist and the wheels into dist/."""
+    """Write the sdist and the wheels into dist/, and inspect them."""
     run_tool(session, "wheels")
+
+
+@nox.session(name="gnu-as", default=LINUX)
+def gnu_as(session: nox.Session) -> None:
+    """Assemble the arm64 sources with GNU as."""
+    run_tool(session, "gnu_as", *session.posargs)
+
+
+@nox.session(name="test-wheels", default=LINUX, requires=["wheels"])
+def test_wheels(session: nox.Session) -> None:
+    """Spoil the wheels in dist/ to test the inspection, and build again to compare the bytes."""
+    python = environment("test-wheels", [*group("tools"), *group("test")]) / "python"
+    session.run(python, "-m", "pytest", "--confcutdir=tests/wheels", "tests/wheels", *session.posargs)
 
 
 @nox.session(name="test-native")
@@ -57,3 +70,28 @@ def test_qemu(session: nox.Session) -> None:
 def run_qemu(session: nox.Session) -> None:
     """Run `gpt2asm ARGS`, or `python ARGS`, from the arm64 wheel under qemu."""
     run_tool(session, "emulate", "run", session.invoked_from, *session.posargs)
+
+
+@nox.session(name="test-wheel", default=False)
+def test_wheel(session: nox.Session) -> None:
+    """Install the finished wheel named after -- and test it. Further arguments go to pytest."""
+    run_tool(session, "release", "try", *session.posargs)
+
+
+@nox.session(name="release-check", default=False)
+def release_check(session: nox.Session) -> None:
+    """Rehearse a release, with an index on loopback."""
+    session.run(environment("release", group("release")) / "python", "-m", "tools.release", "rehearse")
+
+
+@nox.session(name="release-step", default=False)
+def release_step(session: nox.Session) -> None:
+    """Run one step of the release workflow. `-- --help` lists them."""
+    run_tool(session, "release", *session.posargs)
+
+
+@nox.session(default=False)
+def cibuildwheel(session: nox.Session) -> None:
+    """Build and test this machine's manylinux wheel in Docker, and write it into build/wheelhouse/."""
+    scripts = environment("release", group("release"))
+    session.run(scripts / "cibuildwheel", "--platform=linux", "--output-dir=build/wheelhouse")
