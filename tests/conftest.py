@@ -1,4 +1,4 @@
-"""Fixtures for the tests of whole models."""
+"""Fixtures for the tests of whole models, and the mode in which every test gets the macOS library."""
 
 import os
 import shutil
@@ -6,9 +6,20 @@ from pathlib import Path
 
 import pytest
 import tiny
+from darwin import loader
 
 import gpt2asm
-from gpt2asm._engine import available_backends
+from gpt2asm._engine import available_backends, library
+
+if dylib := os.environ.get("GPT2A_TEST_DYLIB"):
+    library.PATH = Path(dylib)
+    loaded_dylib = loader.Dylib(library.PATH)
+    library.address = lambda name: loaded_dylib.exports[f"gpt2asm_{name}"]
+
+    @pytest.fixture(autouse=True)
+    def darwins_rules():
+        yield
+        assert loader.take_fault() is None
 
 
 @pytest.fixture(scope="session", autouse=True)

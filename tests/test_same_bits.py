@@ -30,6 +30,10 @@ HASHES = {
 }
 
 
+def whole_context(config):
+    return [(37 * place + 11) % config.vocab_size for place in range(config.context_length)]
+
+
 def hashes(model, ids):
     engine, cache = model._engine(), KVCache(model.config, len(ids))
     prompt, rows = [Piece(ids[:-1])], range(len(ids) - 1)
@@ -42,7 +46,7 @@ def hashes(model, ids):
 @pytest.mark.parametrize("name", SHAPES)
 def test_a_tiny_model_over_its_whole_context(name, backend, tmp_path):
     weights = tiny.random_weights(**SHAPES[name])
-    ids = [(37 * place + 11) % weights.config.vocab_size for place in range(weights.config.context_length)]
+    ids = whole_context(weights.config)
     with gpt2asm.load(tiny.write_llmc(tmp_path / "tiny.bin", weights), backend=backend) as model:
         assert hashes(model, ids) == HASHES[name]
 

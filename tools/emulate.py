@@ -10,11 +10,12 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 from tools import ROOT, toolchain
 from tools.cache import say
-from tools.targets import MANYLINUX_ARM64
+from tools.targets import MACOS_ARM64, MANYLINUX_ARM64, WHEEL_TARGETS
 from tools.testing import PYTEST, install_wheel, leave_interrupts_to_children, requirements
 from tools.testlib import build_test_library
 from tools.wheels import build_wheel
@@ -22,13 +23,12 @@ from tools.wheels import build_wheel
 SITE_PACKAGES = f"lib/{toolchain.PYTHON}/site-packages"
 NO_TESTS = 5  # pytest's exit status when it selects nothing
 
-# The oldest and the newest CPU, each with its share of the tests.
-CPU_MARKERS = {"cortex-a53": "not real", "max": ""}
+DYLIB = "dylib"  # in place of a CPU's name: qemu's max, with the macOS library in place of Linux's
 
-# What is not left to the native run. Unlike -m, -k can name a file as well as a marker: the model of
-# throughput does not depend on the CPU, but it reads the arm64 library.
-DEFAULT_MARKERS = "not slow and (same_bits or not real)"
-DEFAULT_KEYWORDS = "not portable or test_throughput.py"
+# The oldest CPU, the newest and the macOS library, each with its share of the tests.
+SHARES = {"cortex-a53": "not real and not one_cpu", "max": "", DYLIB: "not real and not one_cpu"}
+DYLIB_KEYWORDS = "kernels or darwin or same_bits"
+DEFAULT_MARKERS = "not slow and not portable and (same_bits or not real)"  # the rest is left to test-native
 
 
 def create_environment(folder: Path, cpu: str) -> Path:
@@ -54,7 +54,7 @@ def create_environment(folder: Path, cpu: str) -> Path:
 def install(wheel: Path, cpu: str) -> Path:
     """Install `wheel` into a new environment beside it, and return the environment's `bin` folder."""
     folder = wheel.parent / cpu
-    python = create_environment(folder, cpu)
+    python = create_environment(folder, "max" if cpu == DYLIB else cpu)
     site = folder / SITE_PACKAGES
     install_wheel(wheel, python, site)
     toolchain.byte_compile(site)
@@ -69,16 +69,30 @@ def run(wheel: Path, folder: str, arguments: list[str]) -> int:
     return subprocess.call([scripts / program, *rest], cwd=folder)
 
 
+def build_musl_wheels(folder: Path) -> dict[str, str]:
+    """Build them in `folder`, and return the variables that tests/test_musl.py needs."""
+    for target in WHEEL_TARGETS:
+        if target.tag.startswith("musllinux"):
+            build_wheel(target, ROOT, folder)
+    return {"GPT2A_TEST_MUSL_WHEELS": str(folder), "GPT2A_TEST_QEMU": str(toolchain.qemu())}
+
+
+def build_dylib(folder: Path) -> dict[str, str]:
+    """Build the macOS wheel in `folder`, and return the variable that makes the tests load its library."""
+    with zipfile.ZipFile(build_wheel(MACOS_ARM64, ROOT, folder)) as archive:
+        return {"GPT2A_TEST_DYLIB": archive.extract("gpt2asm/_engine/libgpt2asm.dylib", folder)}
+
+
 def test(wheel: Path, arguments: list[str]) -> int:
     """Run pytest on each CPU at once, and return 0 if tests ran and all passed."""
     parser = argparse.ArgumentParser(add_help=False)
-    parser.add_argument("-m")
+    parser.add_argument("-m", default=DEFAULT_MARKERS)
     wanted, arguments = parser.parse_known_args(arguments)
-    if wanted.m is None:
-        wanted.m, arguments = DEFAULT_MARKERS, ["-k", DEFAULT_KEYWORDS, *arguments]
     chosen = os.environ.get("GPT2A_QEMU_CPU")
-    shares = {chosen: ""} if chosen else CPU_MARKERS
-    variables = {**os.environ, **build_test_library(MANYLINUX_ARM64, wheel.parent)}
+    shares = {chosen: ""} if chosen else SHARES
+    folder = wheel.parent
+    variables = {**os.environ, **build_test_library(MANYLINUX_ARM64, folder), **build_musl_wheels(folder)}
+    extra_variables = {DYLIB: build_dylib(folder)} if DYLIB in shares else {}
     pythons = {cpu: install(wheel, cpu) / "python" for cpu in shares}
 
     leave_interrupts_to_children()
@@ -86,17 +100,18 @@ def test(wheel: Path, arguments: list[str]) -> int:
     for cpu, share in shares.items():
         markers = " and ".join(f"({part})" for part in (wanted.m, share) if part)
         command = [str(pythons[cpu]), *PYTEST, "-o", f"cache_dir=.pytest_cache/{cpu}", "-m", markers]
+        if cpu == DYLIB and not chosen:
+            command += ["-k", DYLIB_KEYWORDS]
+        environment = {**variables, **extra_variables.get(cpu, {}), "GPT2A_QEMU_CPU": cpu}
         log = wheel.parent / f"{cpu}.log"
         with log.open("wb") as file:
             output = file if runs else None  # the first run has the terminal; the others' output waits
-            process = subprocess.Popen(
-                [*command, *arguments], env={**variables, "GPT2A_QEMU_CPU": cpu}, stdout=output, stderr=output
-            )
+            process = subprocess.Popen([*command, *arguments], env=environment, stdout=output, stderr=output)
         runs.append((cpu, process, log))
 
     statuses = set()
     for cpu, process, log in runs:
-        say(f"Tests on qemu's {cpu}")
+        say(f"Tests under qemu: {cpu}")
         statuses.add(process.wait())
         sys.stdout.buffer.write(log.read_bytes())
         sys.stdout.flush()

@@ -13,7 +13,7 @@ LINK_FLAGS = ["-shared", "-nostdlib", "-fuse-ld=lld", "-Wl,-z,noexecstack"]
 def build_test_library(target: Target, folder: Path) -> dict[str, str]:
     """Build the library in `folder`, and return the variables that lead the tests to it and to LLVM."""
     native = ROOT / "tests/native"
-    sources = sorted([*native.glob("*.c"), *native.glob(f"{target.isa}/*.S")])
+    sources = sorted([*native.glob("*.c"), *native.glob(f"{target.isa}/*.[cS]")])
     library = folder / "libgpt2asm_test.so"
     flags = [f"--target={target.triple}", *COMPILE_FLAGS, *target.test_flags, "-I", str(ROOT / "asm")]
     if target is MACOS_ARM64:  # which is tested only on a Mac

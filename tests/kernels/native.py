@@ -37,7 +37,7 @@ def checked_call(name, arguments, *, odd_mode=False):
 
 
 @functools.cache
-def _mprotect():
+def mprotect():
     prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
     return prototype(("mprotect", ctypes.CDLL(None)))
 
@@ -50,7 +50,7 @@ def guarded(shape, dtype, *, end):
     pages = mmap.mmap(-1, page + inside + page, flags=mmap.MAP_PRIVATE)
     base = ctypes.addressof(ctypes.c_char.from_buffer(pages))
     for guard in base, base + page + inside:
-        assert _mprotect()(guard, page, 0) == 0
+        assert mprotect()(guard, page, 0) == 0
     offset = page + {"start": 0, "end": inside - size}[end]
     return np.frombuffer(pages, dtype, count, offset).reshape(shape)
 

@@ -44,7 +44,7 @@ def innermost_loops(symbol):
             previous = end
 
 
-@pytest.mark.portable
+@pytest.mark.one_cpu
 @pytest.mark.parametrize("tile", TILES, ids=lambda tile: f"{tile.symbol}-{tile.cpu}")
 def test_the_inner_loop_is_near_the_peak(tile):
     if platform.machine() != tile.machine:

@@ -8,10 +8,10 @@ import os
 import platform
 import sys
 
-from gpt2asm._engine import library
+from gpt2asm._engine import darwin, library
 
 # Linux's AT_HWCAP (16) and AT_HWCAP2 (26) bits.
-_HWCAPS = {"fp16": (16, 1 << 10), "dotprod": (16, 1 << 20), "i8mm": (26, 1 << 13)}
+_HWCAPS = {"fp16": (16, 1 << 10), "dotprod": (16, 1 << 20), "fhm": (16, 1 << 23), "i8mm": (26, 1 << 13)}
 
 # CPUID's leaf, register (eax to edx) and bit, and the bits of XCR0 by which the OS enables the registers.
 _YMM_STATE, _ZMM_STATE = 0x06, 0xE6
@@ -34,7 +34,7 @@ def features() -> frozenset[str]:
     if platform.machine() == "x86_64":
         return _x86_features()
     if sys.platform == "darwin":
-        return frozenset({"neon"})
+        return darwin.features() | {"neon"}
     getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
     return frozenset({"neon"} | {name for name, (entry, bit) in _HWCAPS.items() if getauxval(entry) & bit})
 
@@ -57,7 +57,7 @@ def _x86_features() -> frozenset[str]:
 
 
 def default_threads() -> int:
-    """One thread for each core that this process may use."""
+    """One thread for each core that this process may use, or on a Mac for each performance core."""
     if sys.platform == "darwin":
-        return os.cpu_count() or 1
+        return darwin.performance_cores()
     return len(os.sched_getaffinity(0))

@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from gpt2asm._engine import library
+from gpt2asm._engine import darwin, library
 from gpt2asm._engine.memory import allocate
 
 SLICE_SECONDS = 0.05  # a plan returns to Python this often, so that Ctrl-C is seen
 PATIENCE_SECONDS = 0.0005  # an idle worker spins this long, which covers the gap between two decode steps
-_QOS_USER_INITIATED = 0x19
 
 
 class Pool:
@@ -29,7 +28,7 @@ class Pool:
                 {
                     "pool": library.pointer(state),
                     "scratch": allocate(scratch_floats),
-                    "qos": _QOS_USER_INITIATED,
+                    "qos": darwin.QOS_USER_INITIATED,
                 }
                 for _ in range(threads)
             ),

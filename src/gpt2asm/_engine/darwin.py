@@ -1,0 +1,53 @@
+"""What the engine needs to know of macOS on Apple silicon.
+
+The sysctl names are those of xnu's bsd/kern/kern_mib.c, and the classes those of libpthread's sys/qos.h.
+The assembly relies on two more facts: asm/structs.h has the sizes of the pthread objects, and
+asm/arm64/asm.h keeps x18 free. Pages are 16K, so no code may assume a page size.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+QOS_USER_INITIATED = 0x19  # there is no affinity: a thread of this class is put on a performance core
+
+_FEATURES = {"dotprod": "FEAT_DotProd", "fp16": "FEAT_FP16", "fhm": "FEAT_FHM", "i8mm": "FEAT_I8MM"}
+
+# These sysctls came with macOS 12, and every Mac that runs 11 has the first M1.
+_M1_FEATURES = {"dotprod", "fp16", "fhm"}
+_M1_PERFORMANCE_CORES = 4
+
+SYSCTLBYNAME = ctypes.CFUNCTYPE(
+    ctypes.c_int,
+    ctypes.c_char_p,
+    ctypes.c_void_p,
+    ctypes.POINTER(ctypes.c_size_t),
+    ctypes.c_void_p,
+    ctypes.c_size_t,
+)
+
+
+def _sysctlbyname() -> Any:
+    return SYSCTLBYNAME(("sysctlbyname", ctypes.CDLL(None)))
+
+
+def _sysctl(name: str, default: int) -> int:
+    """The value of a sysctl that is a C int, or `default` if this kernel does not have it."""
+    value = ctypes.c_int()
+    size = ctypes.c_size_t(ctypes.sizeof(value))
+    failed = _sysctlbyname()(name.encode(), ctypes.byref(value), ctypes.byref(size), None, 0)
+    return default if failed else value.value
+
+
+def features() -> frozenset[str]:
+    """The extensions beyond NEON that this Mac has."""
+    return frozenset(
+        name for name, arm in _FEATURES.items() if _sysctl(f"hw.optional.arm.{arm}", name in _M1_FEATURES)
+    )
+
+
+def performance_cores() -> int:
+    """How many cores of the fastest kind there are. A virtual machine may have fewer than any real Mac."""
+    cores = _sysctl("hw.physicalcpu", _M1_PERFORMANCE_CORES)
+    return _sysctl("hw.perflevel0.physicalcpu", min(cores, _M1_PERFORMANCE_CORES))

@@ -1,0 +1,1 @@
+"""The macOS build, tested on Linux."""

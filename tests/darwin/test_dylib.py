@@ -1,0 +1,107 @@
+"""The macOS library is what runs in this mode, and each of Darwin's rules can be tripped."""
+
+import ctypes
+import os
+from pathlib import Path
+
+import pytest
+import test_same_bits
+import tiny
+
+import gpt2asm
+from gpt2asm._engine import darwin, library
+from gpt2asm._engine.pool import Pool
+
+from .loader import gate, symbol, take_fault
+
+pytestmark = pytest.mark.skipif(
+    "GPT2A_TEST_DYLIB" not in os.environ, reason="only for the run of the macOS library under qemu"
+)
+
+SIZES = {"mutex": 64, "cond": 48}
+USES = {"mutex": "pthread_mutex_lock", "cond": "pthread_cond_broadcast"}
+
+
+def call(function, *arguments):
+    address = symbol(function) if isinstance(function, str) else function
+    return ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * len(arguments))(address)(*arguments)
+
+
+def protection(address):
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        span, letters, *_ = line.split()
+        start, end = (int(edge, 16) for edge in span.split("-"))
+        if start <= address < end:
+            return letters[:3]
+    return None
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_model_has_the_linux_librarys_bits_without_that_library(threads, backend, tmp_path):
+    weights = tiny.random_weights()
+    path = tiny.write_llmc(tmp_path / "tiny.bin", weights)
+    with gpt2asm.load(path, backend=backend, threads=threads) as model:
+        found = test_same_bits.hashes(model, test_same_bits.whole_context(weights.config))
+    assert found == test_same_bits.HASHES["plain"]
+    assert "libgpt2asm.so" not in Path("/proc/self/maps").read_text()
+
+
+def test_constants_cannot_be_written():
+    assert protection(library.address("tiles_f32_neon")) == "r--"
+    assert protection(library.address("layout")).startswith("r-")
+
+
+@pytest.mark.parametrize("kind", SIZES)
+def test_an_object_works_only_between_init_and_destroy(kind):
+    memory = (ctypes.c_uint64 * 8)()
+    assert call(USES[kind], memory) != 0
+    assert take_fault() == "an object is not initialised"
+    assert call(f"pthread_{kind}_init", memory, None) == call(f"pthread_{kind}_destroy", memory) == 0
+    assert take_fault() is None
+    assert call(USES[kind], memory) != 0
+    assert take_fault() == "an object is not initialised"
+
+
+@pytest.mark.parametrize(("kind", "size"), SIZES.items())
+def test_an_object_owns_exactly_its_bytes(kind, size):
+    memory = (ctypes.c_uint8 * 72)()
+    call(f"pthread_{kind}_init", memory, None)
+    memory[size] ^= 1
+    assert call(USES[kind], memory) == 0
+    memory[size - 1] ^= 1
+    assert call(USES[kind], memory) != 0
+    assert take_fault() == "an object was overwritten or moved"
+
+
+def test_a_locked_mutex_cannot_be_destroyed():
+    memory = (ctypes.c_uint64 * 8)()
+    call("pthread_mutex_init", memory, None)
+    call("pthread_mutex_lock", memory)
+    assert call("pthread_mutex_destroy", memory) != 0
+    assert take_fault() == "an object was destroyed while in use"
+
+
+@pytest.mark.parametrize(("qos", "priority"), [(0, 0), (0x18, 0), (0x19, 1), (0x19, -16)])
+def test_a_wrong_class_or_priority_is_refused(qos, priority):
+    assert call("pthread_set_qos_class_self_np", qos, priority) != 0
+    assert take_fault() == "the QoS class or its priority is not valid"
+
+
+def test_the_librarys_workers_must_be_given_a_class(monkeypatch):
+    monkeypatch.setattr(darwin, "QOS_USER_INITIATED", 0)
+    Pool(2, 16).close()
+    assert take_fault() == "a thread never chose its QoS class"
+
+
+@pytest.mark.parametrize(
+    ("caller", "fault"),
+    [
+        ("behave", None),
+        ("misalign", "the stack is not aligned to 16 bytes"),
+        ("spoil_x18_first", "x18 was changed"),
+        ("spoil_x18_last", "x18 was changed"),
+    ],
+)
+def test_the_gates_check_the_calling_convention(caller, fault):
+    call(gate("entrances", symbol(caller)), gate("exits", symbol("sched_yield")))
+    assert take_fault() == fault

@@ -1,0 +1,45 @@
+"""What the engine makes of each kind of Mac, through a mock of the C function sysctlbyname."""
+
+import ctypes
+from types import SimpleNamespace
+
+import pytest
+
+from gpt2asm._engine import cpu, darwin
+
+pytestmark = pytest.mark.portable
+
+M1 = {"neon", "dotprod", "fp16", "fhm"}
+
+
+def modern(cores, fast, **changes):
+    flags = {"DotProd": 1, "FP16": 1, "FHM": 1, "I8MM": 1, **changes}
+    features = {f"hw.optional.arm.FEAT_{name}": value for name, value in flags.items()}
+    return {"hw.physicalcpu": cores, "hw.perflevel0.physicalcpu": fast, **features}
+
+
+@pytest.mark.parametrize(
+    ("sysctls", "features", "threads"),
+    [
+        pytest.param({"hw.physicalcpu": 8}, M1, 4, id="M1 on macOS 11"),
+        pytest.param({"hw.physicalcpu": 2}, M1, 2, id="a small guest without the new names"),
+        pytest.param(modern(10, 8, I8MM=0), M1, 8, id="M1 Pro"),
+        pytest.param(modern(16, 12), M1 | {"i8mm"}, 12, id="M3 Max"),
+        pytest.param(modern(3, 3, FHM=0, I8MM=0), M1 - {"fhm"}, 3, id="a guest with a feature hidden"),
+    ],
+)
+def test_features_and_threads(sysctls, features, threads, monkeypatch):
+    @darwin.SYSCTLBYNAME
+    def sysctlbyname(name, value, size, new_value, new_size):
+        assert (size[0], new_value, new_size) == (4, None, 0)
+        if name.decode() not in sysctls:
+            return -1
+        ctypes.c_int.from_address(value).value = sysctls[name.decode()]
+        return 0
+
+    monkeypatch.setattr(darwin, "_sysctlbyname", lambda: sysctlbyname)
+    monkeypatch.setattr(cpu, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(cpu, "platform", SimpleNamespace(machine=lambda: "arm64"))
+    monkeypatch.setattr(cpu, "os", None)  # a Mac has no sched_getaffinity
+    assert cpu.features.__wrapped__() == features
+    assert cpu.default_threads() == threads
