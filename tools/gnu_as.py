@@ -1,0 +1,47 @@
+"""Assemble the arm64 sources with GNU as, which a source install with gcc uses, and the wheels do not.
+
+python -m tools.gnu_as [FOLDER, by default asm/]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tools import ROOT, toolchain
+from tools.cache import cached, call, say
+from tools.targets import MANYLINUX_ARM64
+
+BINUTILS = ["binutils_impl_linux-aarch64==2.45.1"]
+
+
+def assembler() -> Path:
+    """Return GNU as for arm64."""
+    if program := os.environ.get("GPT2A_AS"):
+        return Path(program)
+    prefix = cached("binutils", BINUTILS, lambda folder: toolchain._install(folder, BINUTILS))
+    return prefix / "bin/aarch64-conda-linux-gnu-as"
+
+
+def assembles(source: Path, includes: Path, scratch: Path) -> bool:
+    """Return whether GNU as takes `source` with no warning. Its messages go to standard error."""
+    text = scratch / "source.s"
+    flags = ["-E", f"--target={MANYLINUX_ARM64.triple}", "-U__clang__", f"-I{includes}"]
+    call(toolchain.llvm() / "clang", *flags, "-o", text, source)
+    return subprocess.call([assembler(), "--fatal-warnings", "-o", scratch / "source.o", text]) == 0
+
+
+def main(asm: Path = ROOT / "asm") -> None:
+    sources = sorted([*asm.glob("common/*.S"), *asm.glob("arm64/**/*.S")])
+    if not sources:
+        sys.exit(f"{asm} has no arm64 sources")
+    with tempfile.TemporaryDirectory(prefix="gpt2asm-") as scratch:
+        refused = [str(source) for source in sources if not assembles(source, asm, Path(scratch))]
+    if refused:
+        sys.exit(f"GNU as refuses {', '.join(refused)}")
+    say(f"GNU as assembled {len(sources)} files")
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
