@@ -72,8 +72,8 @@ def run_qemu(session: nox.Session) -> None:
     run_tool(session, "emulate", "run", session.invoked_from, *session.posargs)
 
 
-@nox.session(name="test-wheel", default=False)
-def test_wheel(session: nox.Session) -> None:
+@nox.session(name="try-wheel", default=False)
+def try_wheel(session: nox.Session) -> None:
     """Install the finished wheel named after -- and test it. Further arguments go to pytest."""
     run_tool(session, "release", "try", *session.posargs)
 

@@ -1,0 +1,44 @@
+"""Run one step of a release."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from tools import toolchain
+from tools.inspection import inspect
+from tools.release import guards
+from tools.release.rehearsal import rehearse
+from tools.release.trial import try_wheel
+from tools.wheels import DIST
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tools.release", description=__doc__)
+    steps = parser.add_subparsers(dest="step", required=True)
+    steps.add_parser("rehearse", help="run all that can run locally")
+    steps.add_parser("tag", help="compare a tag with the version").add_argument("tag")
+    steps.add_parser("llvm", help="make a link to the pinned LLVM").add_argument("link", type=Path)
+    adopt = steps.add_parser("adopt", help="take cibuildwheel's wheels into dist/, and inspect all of it")
+    adopt.add_argument("folder", type=Path)
+    trial = steps.add_parser("try", help="install a wheel and test it")
+    trial.add_argument("wheel", type=Path)
+    trial.add_argument("pytest_arguments", nargs=argparse.REMAINDER)
+    given = parser.parse_args()
+
+    match given.step:
+        case "rehearse":
+            rehearse()
+        case "tag":
+            guards.check_tag(given.tag)
+        case "llvm":
+            given.link.symlink_to(toolchain.llvm())
+        case "adopt":
+            guards.adopt(given.folder, DIST)
+            inspect(*sorted(DIST.iterdir()))
+        case "try":
+            return try_wheel(given.wheel, given.pytest_arguments)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,45 @@
+"""Install a finished wheel with pip on its real platform, and run the tests on it."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from tools import ROOT
+from tools.release.guards import target_of
+from tools.testing import PYTEST, leave_interrupts_to_children, requirements
+from tools.testlib import build_test_library
+
+ALPINE = "python:3.12-alpine"
+
+
+def _script(python: str, environment: Path, wheel: Path, arguments: Sequence[str]) -> str:
+    """Return the trial as a line of shell, which runs as well in a container as outside one."""
+    scripts = environment / "bin"
+    steps: list[list[str | Path]] = [
+        [python, "-m", "venv", environment],
+        [scripts / "pip", "install", "--quiet", "--only-binary=:all:", wheel, *requirements()],
+        [scripts / "gpt2asm", "check"],
+        [scripts / "python", *PYTEST, *arguments],
+    ]
+    return " && ".join(shlex.join(map(str, step)) for step in steps)
+
+
+def try_wheel(wheel: Path, arguments: Sequence[str]) -> int:
+    """Run `gpt2asm check` and `pytest ARGUMENTS` on `wheel`, in Alpine for musl. Return the status."""
+    target, wheel = target_of(wheel), wheel.resolve()
+    with tempfile.TemporaryDirectory(prefix="gpt2asm-") as scratch:
+        variables = build_test_library(target, Path(scratch))
+        if target.tag.startswith("musllinux"):
+            # The test library is freestanding, so the host can build it. The host's LLVM cannot run there.
+            mounts = [f"--volume={path}:{path}:ro" for path in (ROOT, wheel, scratch)]
+            options = ["--rm", f"--workdir={ROOT}", "--env=GPT2A_TEST_NATIVE", *mounts]
+            script = _script("python", Path("/opt/trial"), wheel, ["-o", "cache_dir=/opt/cache", *arguments])
+            command = ["docker", "run", *options, ALPINE, "sh", "-c", script]
+        else:
+            command = ["sh", "-c", _script(sys.executable, Path(scratch, "trial"), wheel, arguments)]
+        leave_interrupts_to_children()
+        return subprocess.call(command, cwd=ROOT, env={**os.environ, **variables})
