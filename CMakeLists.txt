@@ -7,6 +7,11 @@ else()
   set(isa ${CMAKE_SYSTEM_PROCESSOR})
 endif()
 
+# An Intel Mac, a Python under Rosetta, or a request for a universal binary.
+if(APPLE AND NOT "${isa}:${CMAKE_OSX_ARCHITECTURES}" MATCHES "^arm64:(arm64)?$")
+  message(FATAL_ERROR "On macOS, gpt2asm needs Apple silicon and an arm64 Python")
+endif()
+
 file(GLOB common_sources CONFIGURE_DEPENDS asm/common/*.S) # a glob's result is sorted
 file(GLOB isa_sources CONFIGURE_DEPENDS asm/${isa}/*.S)
 if(NOT isa_sources)

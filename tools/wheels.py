@@ -1,16 +1,19 @@
-"""Cross-build wheels. As a program, write the sdist and the wheels built from it into dist/."""
+"""Cross-build wheels. As a program, write the sdist and the wheels built from it into dist/,
+and inspect them.
+"""
 
-import json
 import shutil
-import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from tools import ROOT, toolchain
 from tools.cache import call, say
+from tools.inspection import inspect
 from tools.targets import WHEEL_TARGETS, Target
 
+DIST = ROOT / "dist"
 BUILD = (sys.executable, "-m", "build", "--no-isolation", "--skip-dependency-check")
 
 
@@ -43,26 +46,19 @@ def build_sdist(folder: Path) -> Path:
     return sdist
 
 
-def check_tag(target: Target, wheel: Path) -> None:
-    """Exit unless auditwheel, which reads the library and not the wheel's name, finds the expected tag."""
-    report = subprocess.check_output([sys.executable, "-m", "auditwheel", "show", "--json", wheel])
-    found = json.loads(report)["overall_tag"]
-    if found != target.audit_tag:
-        sys.exit(f"{wheel.name}: auditwheel finds {found}, expected {target.audit_tag}")
+def build_all(folder: Path, targets: Sequence[Target] = WHEEL_TARGETS) -> list[Path]:
+    """Build the sdist, and from it a wheel for each of `targets`. Return them; they are put in `folder`."""
+    sdist = build_sdist(folder)
+    with tempfile.TemporaryDirectory(prefix="gpt2asm-") as scratch:
+        call("tar", "-xzf", sdist, "-C", scratch, "--strip-components=1")
+        return [sdist, *(build_wheel(target, Path(scratch), folder) for target in targets)]
 
 
 def main() -> None:
-    dist = ROOT / "dist"
-    shutil.rmtree(dist, ignore_errors=True)
-    sdist = build_sdist(dist)
-    with tempfile.TemporaryDirectory(prefix="gpt2asm-") as scratch:
-        call("tar", "-xzf", sdist, "-C", scratch, "--strip-components=1")
-        for target in WHEEL_TARGETS:
-            wheel = build_wheel(target, Path(scratch), dist)
-            if target.audit_tag:
-                check_tag(target, wheel)
-    for path in sorted(dist.iterdir()):
-        say(f"Wrote {path}")
+    shutil.rmtree(DIST, ignore_errors=True)
+    for path in build_all(DIST):
+        inspect(path)
+        say(f"Wrote and inspected {path}")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,105 @@
+"""Which instructions each function may use. Anything beyond the baseline must be guarded by dispatch."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from tools.inspection.llvm import run_llvm
+from tools.targets import MACOS_ARM64, Target
+
+# Functions that dispatch guards, and the features that they may use. The first match counts.
+# On arm64 a feature is "amx" or one of LLVM's, such as "dotprod". For x86-64, see `_x86_feature`.
+GUARDED: dict[str, dict[str, tuple[str, ...]]] = {
+    "arm64": {},
+    "x86_64": {
+        "multiply": ("avx2",),  # the loop around the tiles, which only a kernel calls
+        "*_avx2*": ("avx2",),
+        "*_avx512*": ("avx2", "avx512"),
+    },
+}
+
+AMX = range(0x00201000, 0x00201400)  # Apple's raw words: an operation in bits 5-9 and a register in bits 0-4
+UNKNOWN = re.compile(r"<unknown>|\bS\d_\d_C\d+_C\d+_\d\b")  # the latter is a system register with no name
+RESERVED = re.compile(r"\b[xw]18\b")
+X86_PREFIXES = bytes.fromhex("26 2e 36 3e 64 65 67")  # those that may come before VEX or EVEX
+
+
+@dataclass(frozen=True)
+class Instruction:
+    function: str
+    encoding: str  # hexadecimal: a word on arm64, and bytes on x86-64
+    text: str
+
+
+def faults(library: Path, target: Target) -> Iterator[str]:
+    """Yield the first instruction that each function should not have."""
+    code = _disassemble(library, target)
+    if all(instruction.function.lstrip("_").startswith(("gpt2asm_", ".", "text")) for instruction in code):
+        yield "its symbols are stripped, so its functions cannot be told apart"
+        return
+    found = _arm64_faults(library, target, code) if target.isa == "arm64" else _x86_faults(code)
+    first: dict[str, str] = {}
+    for instruction, reason in found:
+        name = _source_name(instruction.function)
+        first.setdefault(name, f"{name} {reason}: {instruction.encoding} {instruction.text}")
+    yield from first.values()
+
+
+def _source_name(symbol: str) -> str:
+    return re.sub("^_?gpt2asm_", "", symbol)
+
+
+def _allowed(instruction: Instruction, isa: str) -> tuple[str, ...]:
+    name = _source_name(instruction.function)
+    return next((features for pattern, features in GUARDED[isa].items() if fnmatchcase(name, pattern)), ())
+
+
+def _disassemble(library: Path, target: Target, features: tuple[str, ...] = ()) -> list[Instruction]:
+    """Decode all of the text section. On arm64, what needs more than Armv8.0 and `features` is unknown."""
+    options = ["--disassemble-all", f"--section={'__text' if target is MACOS_ARM64 else '.text'}"]
+    if target.isa == "arm64":
+        extensions = [f"+{feature}" for feature in ("v8a", *features) if feature != "amx"]
+        options += ["--mcpu=generic", f"--mattr={','.join(extensions)}"]
+    code, function = [], ""
+    for line in run_llvm("llvm-objdump", *options, library).splitlines():
+        if label := re.fullmatch(r"[0-9a-f]+ <(.+)>:", line):
+            function = label[1]
+        elif match := re.fullmatch(r" *[0-9a-f]+: ([0-9a-f ]+?) *\t(.*)", line):
+            code.append(Instruction(function, match[1], " ".join(match[2].split())))
+    return code
+
+
+def _arm64_faults(
+    library: Path, target: Target, code: list[Instruction]
+) -> Iterator[tuple[Instruction, str]]:
+    decoded: dict[tuple[str, ...], list[Instruction]] = {(): code}
+    for index, plain in enumerate(code):
+        features = _allowed(plain, "arm64")
+        if features not in decoded:
+            decoded[features] = _disassemble(library, target, features)
+        instruction = decoded[features][index]
+        word = int(instruction.encoding, 16)
+        if RESERVED.search(instruction.text) or (word in AMX and word % 32 == 18):
+            yield instruction, "uses register 18, which Apple reserves"
+        elif UNKNOWN.search(instruction.text) and not (word in AMX and "amx" in features):
+            yield instruction, f"needs more than {' + '.join(['Armv8.0', *features])}"
+
+
+def _x86_feature(instruction: Instruction) -> str | None:
+    """Tell the feature from the encoding. "avx2" stands for all that VEX encodes in AVX2's generation."""
+    encoding = bytes.fromhex(instruction.encoding).lstrip(X86_PREFIXES)
+    evex, vex = encoding.startswith(b"\x62"), encoding.startswith((b"\xc4", b"\xc5"))
+    if "vpdp" in instruction.text:
+        return "avx512vnni" if evex else "avxvnni"
+    if evex or "%k" in instruction.text:
+        return "avx512"
+    return "avx2" if vex else None
+
+
+def _x86_faults(code: list[Instruction]) -> Iterator[tuple[Instruction, str]]:
+    for instruction in code:
+        feature = _x86_feature(instruction)
+        if feature and feature not in _allowed(instruction, "x86_64"):
+            yield instruction, f"needs {feature}"
