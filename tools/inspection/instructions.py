@@ -21,7 +21,8 @@ GUARDED: dict[str, dict[str, tuple[str, ...]]] = {
 }
 
 AMX = range(0x00201000, 0x00201400)  # Apple's raw words: an operation in bits 5-9 and a register in bits 0-4
-UNKNOWN = re.compile(r"<unknown>|\bS\d_\d_C\d+_C\d+_\d\b")  # the latter is a system register with no name
+# LLVM also decodes a system register that it has no name for, and SME's switches, whatever the features.
+UNKNOWN = re.compile(r"<unknown>|\bS\d_\d_C\d+_C\d+_\d\b|^sm(start|stop)\b")
 RESERVED = re.compile(r"\b[xw]18\b")
 X86_PREFIXES = bytes.fromhex("26 2e 36 3e 64 65 67")  # those that may come before VEX or EVEX
 

@@ -1,0 +1,45 @@
+"""The build gives the same bytes wherever it runs, and says when it cannot serve a Mac."""
+
+import os
+import subprocess
+
+from tools import ROOT, toolchain
+from tools.cache import call
+from tools.targets import MACOS_ARM64, MANYLINUX_X86_64
+from tools.wheels import BUILD, DIST, build_wheel
+
+
+def test_a_build_in_another_folder_is_identical(tmp_path):
+    """The second build starts from the sdist, and has another time and other permissions as well."""
+    (sdist,) = DIST.glob("*.tar.gz")
+    source, output = tmp_path / "another folder", tmp_path / "dist"
+    source.mkdir()
+    umask = os.umask(0o077)
+    try:
+        call("tar", "-xzmf", sdist, "-C", source, "--strip-components=1", "--no-same-permissions")
+        (source / "PKG-INFO").unlink()  # which a checkout does not have
+        call(*BUILD, "--sdist", "-o", output, source)
+        wheels = [build_wheel(target, source, output) for target in (MANYLINUX_X86_64, MACOS_ARM64)]
+    finally:
+        os.umask(umask)
+    copies = [output / sdist.name, *wheels]
+    assert [copy.name for copy in copies if copy.read_bytes() != (DIST / copy.name).read_bytes()] == []
+
+
+def test_a_build_for_an_intel_mac_says_what_is_needed(tmp_path):
+    settings = {
+        "cmake.toolchain-file": ROOT / f"cmake/{MACOS_ARM64.tag}.cmake",
+        "cmake.define.GPT2A_LLVM": toolchain.llvm(),
+        "cmake.define.CMAKE_OSX_ARCHITECTURES": "x86_64",
+    }
+    command = [
+        *BUILD,
+        "--wheel",
+        "-o",
+        tmp_path,
+        *(f"-C{key}={value}" for key, value in settings.items()),
+        ROOT,
+    ]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode
+    assert "needs Apple silicon and an arm64 Python" in result.stdout + result.stderr
