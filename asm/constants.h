@@ -1,4 +1,4 @@
-// The constants of exp and GELU, which every instruction set shares. Each name is an offset into
+// The constants of exp, GELU and the int8 conversion, which every instruction set shares. Each name is an offset into
 // `constants` (common/constants.S), where the value fills 16 lanes.
 //
 // exp(x), for x <= 0:
@@ -20,16 +20,17 @@
 
 .set constant_cursor, 0
 
-.macro constant name, bits
+.macro constant name, bits, lanes=16
         .set    \name, constant_cursor
         .set    constant_cursor, constant_cursor + 64
 #ifdef DEFINE_CONSTANTS
-        .fill   16, 4, \bits
+        .fill   \lanes, 4, \bits
 #endif
 .endm
 
 constant ONE,            0x3f800000
 constant MINUS_INFINITY, 0xff800000
+constant MINUS_ZERO,     0x80000000
 constant MAGNITUDE,      0x7fffffff     // every bit but the sign
 constant EXP_LOWEST,     0xc2800000     // -64
 constant EXP_LOG2E,      0x3fb8aa3b     // 0x1.715476p+0
@@ -43,6 +44,25 @@ constant EXP_1,          0x50fffffb     // 0x1.fffff6p-1 * 2^35
 constant EXP_0,          0x51000000     // 2^35
 constant GELU_3,         0xbd922279     // -0x1.2444f2p-4 = -2 sqrt(2 / pi) * 0.044715
 constant GELU_1,         0xbfcc422a     // -0x1.988454p+0 = -2 sqrt(2 / pi)
+
+// The int8 conversion. A butterfly between lanes is fma(x, signs, x with each lane swapped for its partner).
+.macro signs name, distance
+        constant \name, 0, 0
+#ifdef DEFINE_CONSTANTS
+    .rept 8 / \distance
+        .fill   \distance, 4, 0x3f800000
+        .fill   \distance, 4, 0xbf800000
+    .endr
+#endif
+.endm
+
+signs    SIGNS_1, 1                     // 1, -1, 1, -1, ...
+signs    SIGNS_2, 2                     // 1, 1, -1, -1, ...
+signs    SIGNS_4, 4
+signs    SIGNS_8, 8
+constant INT8_LIMIT,     0x42fe0000     // 127
+constant INT8_FLOOR,     0x1f800000     // 2^-64: the least that a row's largest magnitude is taken to be
+constant INT8_OFFSET,    128            // an integer
 
 // log(s) for the loss, in float64, where s = 2^e m and 1 <= m < 2:
 //   z = (m - 1) / (m + 1),  log(s) = e ln 2 + 2 (z + z^3 / 3 + ... + z^LOG_ORDER / LOG_ORDER)

@@ -137,6 +137,7 @@ endstruct Cache
 
 struct Tiles                            // one arithmetic on one instruction set
     integer Tiles_height                // the most rows in a tile
+    integer Tiles_narrow_panels         // 1, or 2 where the weights are packed 32 channels wide
     integer Tiles_wide_rows             // products of up to this many rows use the wide tiles
     field   Tiles_narrow, opaque, 8*TILE_ROWS   // the tiles of 1, 2, ... rows
     field   Tiles_wide, opaque, 8*TILE_ROWS
@@ -185,6 +186,16 @@ struct Layernorm                        // out[r] = layernorm(in[picks[r]])
     float32 Layernorm_epsilon
 endstruct Layernorm
 
+struct Convert                          // out[r] = input[r], in the form that one set of tiles reads
+    pointer Convert_out
+    integer Convert_out_stride
+    pointer Convert_input
+    integer Convert_input_stride
+    pointer Convert_centre              // int8 only: subtracted from each channel ...
+    pointer Convert_smooth              // ... which is then multiplied by this
+    integer Convert_channels            // padded
+endstruct Convert
+
 struct Matmul                           // scratch = in @ weights + bias; `column` is a multiple of 64
     pointer Matmul_tiles
     pointer Matmul_input
@@ -202,6 +213,8 @@ endstruct Matmul
 struct Output                           // for store, gelu and residual, which finish a matmul's sums
     pointer Output_out
     integer Output_stride
+    pointer Output_offsets              // store only: a float to add to each row; or null, with a stride of 0
+    integer Output_offset_stride
 endstruct Output
 
 struct Route                            // deals a matmul's sums out as queries, keys and values

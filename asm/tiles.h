@@ -16,9 +16,9 @@
 .endm
 
 // The tiles are the functions `narrow`_1, `narrow`_2, ... and `wide`_1, `wide`_2, ...
-.macro export_tiles name, height, narrow, wide_rows, wide
+.macro export_tiles name, height, narrow, wide_rows, wide, narrow_panels=1
 const \name, export=1, pointers=1
-        .quad   \height, \wide_rows
+        .quad   \height, \narrow_panels, \wide_rows
         list_tiles \narrow, \height
     .if \wide_rows < \height
         list_tiles \wide, \wide_rows

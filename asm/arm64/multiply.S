@@ -31,7 +31,7 @@ L(sweep):                                       // x0 = panels left
         ldr     x1, [product, #Product_rows]
         ldr     x2, [tiles, #Tiles_wide_rows]
         add     table, tiles, #Tiles_narrow - 8
-        mov     width, #1
+        ldr     width, [tiles, #Tiles_narrow_panels]
         cmp     x0, #WIDE_PANELS
         ccmp    x2, x1, #0, hs
         b.lo    1f
@@ -42,7 +42,7 @@ L(sweep):                                       // x0 = panels left
         add     x4, done, width
         madd    coming, x4, x2, x1
         cmp     x0, width
-        csel    coming, x3, coming, eq
+        csel    coming, x3, coming, ls
         mov     row, #0
         ldr     x4, [product, #Product_rows]
 
@@ -57,8 +57,11 @@ L(tile):                                        // x4 = rows left
         madd    in0, row, x5, in0
         ldp     panel, x5, [product, #Product_panels]
         madd    panel, done, x5, panel
-        // The last two tiles share their rows evenly: a very short one would wait on its own results.
-        lsr     x5, x4, #1
+        // The last two tiles share their rows: a very short one would wait on its own results. The first
+        // takes an even number, because smmla's rows come in pairs.
+        add     x5, x4, #2
+        lsr     x5, x5, #2
+        lsl     x5, x5, #1
         cmp     x5, height
         csel    x5, x5, height, lo
         cmp     x4, height
@@ -74,6 +77,6 @@ L(tile):                                        // x4 = rows left
 L(more_panels):
         ldr     x0, [product, #Product_panel_count]
         subs    x0, x0, done
-        b.ne    L(sweep)
+        b.gt    L(sweep)
         epilogue
 endfunc

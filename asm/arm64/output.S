@@ -1,7 +1,7 @@
 // The endings of a matmul. Each takes the sums that `matmul` has just left in the scratch.
 //
 // Kernels with Output arguments. For r < rows and c < columns, out[row + r][column + c] becomes:
-//   gpt2asm_store_neon      sums[r][c]                 for any number of columns
+//   gpt2asm_store_neon      sums[r][c] + its offset    for any number of columns
 //   gpt2asm_gelu_neon       gelu(sums[r][c])           for a multiple of 16; constants.h has the error
 //   gpt2asm_residual_neon   itself + sums[r][c]        for a multiple of 16; one rounding
 #include "arm64/kernel.h"
@@ -41,14 +41,23 @@ left       .req x11                     // columns
 .endm
 
 function store_neon, export=1
+        ldp     x12, x13, [args, #Output_offsets]
+        madd    x12, row, x13, x12
+        movi    v4.4s, #0x80, lsl #24           // adding -0 changes nothing
         for_each_row
+        cbz     x12, 2f
+        ld1r    {v4.4s}, [x12], x13
         b       2f
 1:      load16  0, 1, 2, 3, sums
+    .irp vector, v0.4s, v1.4s, v2.4s, v3.4s
+        fadd    \vector, \vector, v4.4s
+    .endr
         put16
 2:      cmp     left, #16
         b.hs    1b
         cbz     left, 4f
 3:      ldr     s0, [sums], #4
+        fadd    s0, s0, s4
         str     s0, [out], #4
         subs    left, left, #1
         b.ne    3b

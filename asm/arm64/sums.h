@@ -21,6 +21,15 @@
     .endif
 .endm
 
+// Load the next part of a row's input into the register that has the row's number.
+.macro load_input row, a, b, c, d, size, bytes
+        ldr     \size\row, [in\row], #\bytes
+.endm
+
+.macro zero_line line, a, b, c, d, unused:vararg
+        zero16  \a, \b, \c, \d
+.endm
+
 // Load or store a line at `base`, and move `base` on by `step`.
 .macro move_line line, a, b, c, d, move, base, step
         \move   \a, \b, \c, \d, \base

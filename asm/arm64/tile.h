@@ -72,17 +72,19 @@ ahead   .req x16                        // a wide tile's prefetch cursor, in its
         add     coming, coming, pace
 .endm
 
-// Ask for a stretch further on in each of a wide tile's four streams. At their end, which is when `left`
-// equals `turn`, go on to the start of the next four. Clobbers x17 and the flags.
-.macro prefetch_streams turn
+// Ask for `bytes` further on in each of a wide tile's streams, which lie `stride` apart. At their end, which
+// is when `left` equals `turn`, go on to the start of the next sweep's. Clobbers x17 and the flags.
+.macro prefetch_streams turn, bytes=STRETCH, streams=WIDE_PANELS
         mov     x17, ahead
-    .rept WIDE_PANELS
-      .irp line, 0, 64, 128, 192
-        prfm    pldl1strm, [x17, #\line]
+    .rept \streams
+        .set    line_offset, 0
+      .rept \bytes / 64
+        prfm    pldl1strm, [x17, #line_offset]
+        .set    line_offset, line_offset + 64
       .endr
         add     x17, x17, stride
     .endr
-        add     ahead, ahead, #STRETCH
+        add     ahead, ahead, #\bytes
         cmp     left, #\turn
         csel    ahead, coming, ahead, eq
 .endm

@@ -1,7 +1,8 @@
-// The fp32 tiles, for Armv8.0. See tile.h for their arguments.
+// The tiles of fp32 and of wide fp16, for Armv8.0. See tile.h for their arguments.
 //
-// Panels are [k][16] floats, and rows of input are plain floats. Each output is one chain of fused
-// multiply-adds in ascending k, which begins at `start`. Any depth works, and nothing past it is read.
+// Panels are [k][16] floats or halves, and rows of input are plain floats.
+// Each output is one chain of fused fp32 multiply-adds in ascending k, which begins at `start`.
+// Any depth works, and nothing past it is read.
 // Error: one rounding for each k, so at most depth * 2^-24 * (|start| + sum of |terms|).
 //
 // Four multiply-add pipes with a latency of four need 16 independent sums, and 20 give them slack:
@@ -24,78 +25,102 @@
         fmla    v\d\().4s, v11.4s, v\input\().s[\lane]
 .endm
 
+// v8-v11 = the weights of one k. `weight_bytes` is 4 or 2.
+.macro load_weights from, k
+    .if weight_bytes == 4
+        load16  8, 9, 10, 11, \from, 64*\k
+    .else
+        ldp     q9, q11, [\from, #32*\k]
+        fcvtl   v8.4s, v9.4h
+        fcvtl2  v9.4s, v9.8h
+        fcvtl   v10.4s, v11.4h
+        fcvtl2  v11.4s, v11.8h
+    .endif
+.endm
+
 .macro narrow_k row, a, b, c, d, lane
         multiply_add \a, \b, \c, \d, \row, \lane
 .endm
 
 .macro wide_k which, a, b, c, d, lane
-        load16  8, 9, 10, 11, panel\which, 64*\lane
+        load_weights panel\which, \lane
         multiply_add \a, \b, \c, \d, 0, \lane
 .endm
 
-.macro load_input row, a, b, c, d, size, bytes
-        ldr     \size\row, [in\row], #\bytes
-.endm
-
-.macro narrow_tile rows
-function tile_f32_\rows
-        load_sums \rows
-        find_rows \rows
-        subs    left, left, #4
+// Loop over the depth: `stretch` does a STRETCH of each panel, and `single` does one k.
+.macro over_depth stretch, single, rows
+        subs    left, left, #16/weight_bytes
         b.lo    2f
         .p2align 4
-1:      each_line \rows, load_input, q, 16
-    .irp lane, 0, 1, 2, 3
-        load16  8, 9, 10, 11, panel, 64*\lane
-        each_line \rows, narrow_k, \lane
-    .endr
-        prefetch_coming
-        add     panel, panel, #STRETCH
-        subs    left, left, #4
+1:      \stretch \rows
+        subs    left, left, #16/weight_bytes
         b.hs    1b
-2:      adds    left, left, #4                  // 0 to 3 remain, and only in attention
+2:      adds    left, left, #16/weight_bytes    // some remain only in attention
         b.eq    4f
-3:      each_line \rows, load_input, s, 4
-        load16  8, 9, 10, 11, panel
-        each_line \rows, narrow_k, 0
-        add     panel, panel, #64
+3:      \single \rows
         subs    left, left, #1
         b.ne    3b
-4:      store_sums \rows
-        ret
-endfunc
+4:
 .endm
 
-.irp rows, 1, 2, 3, 4, 5
-        narrow_tile \rows
-.endr
-
-function stream_f32_1
-        load_wide_sums
-        find_panels
-        subs    left, left, #4
-        b.lo    L(remainder)
-L(by_four):
-        ldr     q0, [in0], #16
-        prefetch_streams STREAM_AHEAD/64
-    .irp lane, 0, 1, 2, 3
-        each_line WIDE_PANELS, wide_k, \lane
+.macro narrow_stretch rows
+        prefetch_coming
+    .rept 4 / weight_bytes
+        each_line \rows, load_input, q, 16
+      .irp lane, 0, 1, 2, 3
+        load_weights panel, \lane
+        each_line \rows, narrow_k, \lane
+      .endr
+        add     panel, panel, #64*weight_bytes
     .endr
-        advance_panels STRETCH
-        subs    left, left, #4
-        b.hs    L(by_four)
-L(remainder):
-        adds    left, left, #4
-        b.eq    L(finish)
-L(by_one):
+.endm
+
+.macro narrow_single rows
+        each_line \rows, load_input, s, 4
+        load_weights panel, 0
+        each_line \rows, narrow_k, 0
+        add     panel, panel, #16*weight_bytes
+.endm
+
+.macro wide_stretch rows
+        prefetch_streams STREAM_AHEAD/16/weight_bytes
+    .rept 4 / weight_bytes
+        ldr     q0, [in0], #16
+      .irp lane, 0, 1, 2, 3
+        each_line WIDE_PANELS, wide_k, \lane
+      .endr
+        advance_panels 64*weight_bytes
+    .endr
+.endm
+
+.macro wide_single rows
         ldr     s0, [in0], #4
         each_line WIDE_PANELS, wide_k, 0
-        advance_panels 64
-        subs    left, left, #1
-        b.ne    L(by_one)
-L(finish):
+        advance_panels 16*weight_bytes
+.endm
+
+.macro float_tiles type, bytes
+        .set    weight_bytes, \bytes
+    .irp rows, 1, 2, 3, 4, 5
+function tile_\type\()_\rows
+        load_sums \rows
+        find_rows \rows
+        over_depth narrow_stretch, narrow_single, \rows
+        store_sums \rows
+        ret
+endfunc
+    .endr
+
+function stream_\type\()_1
+        load_wide_sums
+        find_panels
+        over_depth wide_stretch, wide_single, 1
         store_wide_sums
         ret
 endfunc
 
-        export_tiles tiles_f32_neon, 5, tile_f32, 1, stream_f32
+        export_tiles tiles_\type\()_neon, 5, tile_\type, 1, stream_\type
+.endm
+
+        float_tiles f32, 4
+        float_tiles f16, 2

@@ -42,7 +42,7 @@ function multiply
 L(sweep):                                       // rax = panels left
         mov     table, [product + Product_tiles]
         mov     r8, [product + Product_rows]
-        mov     ecx, 1
+        mov     rcx, [table + Tiles_narrow_panels]
         cmp     rax, WIDE_PANELS
         jb      1f
         cmp     r8, [table + Tiles_wide_rows]
@@ -54,7 +54,7 @@ L(sweep):                                       // rax = panels left
         lea     rdx, [done + rcx]
         locate  coming, rdx, Product_panels, Product_panel_stride
         cmp     rax, rcx
-        cmove   coming, [product + Product_next]
+        cmovbe  coming, [product + Product_next]
         xor     r15d, r15d
 
 L(tile):                                        // r8 = rows left
@@ -82,7 +82,7 @@ L(tile):                                        // r8 = rows left
 L(more_panels):
         mov     rax, [product + Product_panel_count]
         sub     rax, done
-        jnz     L(sweep)
+        jg      L(sweep)
         vzeroupper
         epilogue
 endfunc

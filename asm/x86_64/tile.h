@@ -78,22 +78,47 @@
 .endm
 
 // A floating-point tile's loop over k. `step` does one k, and gets `rows` and k's offset from the cursors.
+// `weight_bytes` is 4 or 2.
 .macro float_loop step, rows, panels
-        sub     left, 4
+        sub     left, 16 / weight_bytes
         jb      2f
         .p2align 5
 1:      prefetch_coming \rows, \panels
-    .irp k, 0, 1, 2, 3
+    .irp k, 0, 1, 2, 3, 4, 5, 6, 7
+      .if \k < 16 / weight_bytes
         \step   \rows, \k
+      .endif
     .endr
-        advance \rows, 16, \panels, STRETCH
-        sub     left, 4
+        advance \rows, 64/weight_bytes, \panels, STRETCH
+        sub     left, 16 / weight_bytes
         jae     1b
-2:      add     left, 4                         // 0 to 3 remain, and only in attention
+2:      add     left, 16 / weight_bytes         // some remain only in attention
         jz      4f
 3:      \step   \rows, 0
-        advance \rows, 4, \panels, 64
+        advance \rows, 4, \panels, 16*weight_bytes
         dec     left
         jnz     3b
 4:
+.endm
+
+// An int8 tile's loop, where `step` does four k and an input has `input_bytes`. It leaves the cursors at
+// the trailers of the rows and of the panels.
+.macro int8_loop step, rows, panels, input_bytes
+        .p2align 5
+1:      prefetch_coming \rows, \panels
+    .irp quad, 0, 1, 2, 3
+        \step   \rows, \quad
+    .endr
+        advance \rows, 16*\input_bytes, \panels, STRETCH
+        sub     left, 16
+        jnz     1b
+.endm
+
+// Load the weights of one k for some channels, as floats.
+.macro load_floats into, from, k, channel=0
+    .if weight_bytes == 4
+        vmovups \into, [\from + 64 * \k + 4 * \channel]
+    .else
+        vcvtph2ps \into, [\from + 32 * \k + 2 * \channel]
+    .endif
 .endm

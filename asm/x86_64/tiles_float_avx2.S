@@ -1,15 +1,16 @@
-// The floating-point tiles for AVX2 with FMA. See tile.h for their arguments.
+// The tiles of fp32 and of wide fp16, for AVX2 with FMA. See tile.h for their arguments.
 //
-// Panels are [k][16] floats, and rows of input are plain floats. Each output is one chain of fused
-// multiply-adds in ascending k, which begins at `start`. Any depth works, and nothing past it is read.
+// Panels are [k][16] floats or halves, and rows of input are plain floats.
+// Each output is one chain of fused fp32 multiply-adds in ascending k, which begins at `start`.
+// Any depth works, and nothing past it is read.
 // Error: one rounding for each k, so at most depth * 2^-24 * (|start| + sum of |terms|).
 //
 // sums_avx2.h has the grid of 6 x 16 sums. The weights are in ymm0-1, and one input is broadcast to ymm2.
 #include "x86_64/sums_avx2.h"
 
 .macro load_weights from, k
-        vmovups ymm0, [\from + 64 * \k]
-        vmovups ymm1, [\from + 64 * \k + 32]
+        load_floats ymm0, \from, \k
+        load_floats ymm1, \from, \k, 8
 .endm
 
 .macro multiply_add low, high
@@ -37,17 +38,19 @@
         each_line WIDE_PANELS, panel_k, \k
 .endm
 
-.irp rows, 1, 2, 3, 4, 5, 6
-function tile_f32_avx2_\rows
+.macro float_tiles kind, bytes
+        .set    weight_bytes, \bytes
+    .irp rows, 1, 2, 3, 4, 5, 6
+function tile_\kind\()_avx2_\rows
         load_sums \rows
         find_rows
         float_loop narrow_k, \rows, 1
         store_sums \rows
         ret
 endfunc
-.endr
+    .endr
 
-function stream_f32_avx2_1
+function stream_\kind\()_avx2_1
         load_wide_sums
         find_rows
         find_panels
@@ -56,4 +59,8 @@ function stream_f32_avx2_1
         ret
 endfunc
 
-        export_tiles tiles_f32_avx2, 6, tile_f32_avx2, 1, stream_f32_avx2
+        export_tiles tiles_\kind\()_avx2, 6, tile_\kind\()_avx2, 1, stream_\kind\()_avx2
+.endm
+
+        float_tiles f32, 4
+        float_tiles f16, 2

@@ -1,9 +1,11 @@
-// The floating-point tiles for AVX-512. See tile.h for their arguments, and tiles_float_avx2.S for their
-// arithmetic, which is the same. sums_avx512.h has the grid of 6 x 64 sums; one input is broadcast to zmm4.
+// The tiles of fp32 and of wide fp16, for AVX-512. See tile.h for their arguments, and tiles_float_avx2.S
+// for their arithmetic, which is the same.
+//
+// sums_avx512.h has the grid of 6 x 64 sums; one input is broadcast to zmm4.
 #include "x86_64/sums_avx512.h"
 
 .macro load_weights sum, weights, from, at, k
-        vmovups \weights, [\from + 64 * \k]
+        load_floats \weights, \from, \k
 .endm
 
 .macro multiply_add sum, weights, from, at, unused
@@ -35,9 +37,14 @@ function \name
 endfunc
 .endm
 
-.irp rows, 1, 2, 3, 4, 5, 6
-        tile    narrow_f32_avx512_\rows, narrow_k, \rows, 1
-        tile    wide_f32_avx512_\rows, wide_k, \rows, WIDE_PANELS
-.endr
+.macro float_tiles kind, bytes
+        .set    weight_bytes, \bytes
+    .irp rows, 1, 2, 3, 4, 5, 6
+        tile    narrow_\kind\()_avx512_\rows, narrow_k, \rows, 1
+        tile    wide_\kind\()_avx512_\rows, wide_k, \rows, WIDE_PANELS
+    .endr
+        export_tiles tiles_\kind\()_avx512, 6, narrow_\kind\()_avx512, ANY_ROWS, wide_\kind\()_avx512
+.endm
 
-        export_tiles tiles_f32_avx512, 6, narrow_f32_avx512, ANY_ROWS, wide_f32_avx512
+        float_tiles f32, 4
+        float_tiles f16, 2

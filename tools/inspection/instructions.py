@@ -12,9 +12,15 @@ from tools.targets import MACOS_ARM64, Target
 # Functions that dispatch guards, and the features that they may use. The first match counts.
 # On arm64 a feature is "amx" or one of LLVM's, such as "dotprod". For x86-64, see `_x86_feature`.
 GUARDED: dict[str, dict[str, tuple[str, ...]]] = {
-    "arm64": {},
+    "arm64": {
+        "*_int8_dot_*": ("dotprod",),
+        "*_int8_i8mm_*": ("i8mm",),
+        "*_narrow_fp16_*": ("fullfp16",),
+        "*_narrow_fhm_*": ("fullfp16", "fp16fml"),
+    },
     "x86_64": {
         "multiply": ("avx2",),  # the loop around the tiles, which only a kernel calls
+        "*_int8_vnni_*": ("avx2", "avx512", "avx512vnni"),
         "*_avx2*": ("avx2",),
         "*_avx512*": ("avx2", "avx512"),
     },

@@ -1,7 +1,7 @@
 // The endings of a matmul. Each takes the sums that `matmul` has just left in the scratch.
 //
 // Kernels with Output arguments. For r < rows and c < columns, out[row + r][column + c] becomes:
-//   gpt2asm_store_<tier>      sums[r][c]                 for any number of columns
+//   gpt2asm_store_<tier>      sums[r][c] + its offset    for any number of columns
 //   gpt2asm_gelu_<tier>       gelu(sums[r][c])           for a multiple of 16; constants.h has the error
 //   gpt2asm_residual_<tier>   itself + sums[r][c]        for a multiple of 16; one rounding
 #include "x86_64/tiered/exp.h"
@@ -39,21 +39,32 @@
         jb      \label
 .endm
 
+#define addend rbx                      // this row's offset
+
 function TIERED(store), export=1
+        prologue saved=1
+        mov     addend, [args + Output_offset_stride]
+        imul    addend, row
+        add     addend, [args + Output_offsets]
+        vmovaps m1, CONSTANT(MINUS_ZERO)        // adding it changes nothing
         for_each_row
-        mov     rdi, columns
-        and     rdi, -VECTOR / 4                // the columns in whole vectors
+        test    addend, addend
+        jz      5f
+        vbroadcastss m1, dword ptr [addend]
+        add     addend, [args + Output_offset_stride]
+5:      mov     r8, columns
+        and     r8, -VECTOR / 4                 // the columns in whole vectors
         jz      2f
-1:      vmovaps m0, SUMS
-        put     1b, rdi
+1:      vaddps  m0, m1, SUMS
+        put     1b, r8
         jmp     3f
-2:      mov     edi, SUMS
-        mov     TARGET, edi
+2:      vaddss  xmm0, xmm1, dword ptr SUMS
+        vmovss  dword ptr TARGET, xmm0
         inc     index
 3:      cmp     index, columns
         jb      2b
         end_of_row
-        ret
+        epilogue
 endfunc
 
 function TIERED(residual), export=1

@@ -9,42 +9,95 @@ from gpt2asm._errors import InputError, UnsupportedError
 
 
 @dataclass(frozen=True)
+class Scheme:
+    """How a backend multiplies in one precision."""
+
+    arithmetic: str  # f32, f16 (wide), narrow or int8. Schemes with the same arithmetic give the same bits
+    tiles: str  # an exported Tiles
+    layout: str  # of the weights: a key of layouts.LAYOUTS
+    convert: str | None = None  # the kernel that prepares the input ...
+    input_type: str = "float32"  # ... and what it writes
+
+
+@dataclass(frozen=True)
 class Backend:
     """A set of kernels, and what a CPU needs to run it."""
 
     name: str
     needs: frozenset[str]  # CPU features
     suffix: str  # of its kernels' symbols
-    tiles: dict[str, str]  # the exported Tiles for each arithmetic
+    schemes: dict[str, Scheme]  # by precision
     row_block: int  # the most rows in one item of a matmul: they stay in the L2 cache while panels go by
     proven: bool = True  # if not, it is used only after it gives its known answers: see _check/gate.py
 
+    @property
+    def tiles(self) -> dict[str, str]:
+        """The exported Tiles for each arithmetic."""
+        return {scheme.arithmetic: scheme.tiles for scheme in self.schemes.values()}
+
     def kernel(self, name: str) -> int:
-        """The address of a kernel."""
-        return library.address(f"{name}_{self.suffix}")
+        """The address of a kernel. A scheme's conversion is named in full, and the others have no suffix."""
+        in_full = any(name == scheme.convert for scheme in self.schemes.values())
+        return library.address(name if in_full else f"{name}_{self.suffix}")
+
+
+def _float_schemes(suffix: str) -> dict[str, Scheme]:
+    return {
+        "fp32": Scheme("f32", f"tiles_f32_{suffix}", "f32"),
+        "fp16": Scheme("f16", f"tiles_f16_{suffix}", "f16", f"round_half_{suffix}"),
+    }
+
+
+def _x86(name: str, needs: frozenset[str], int8: Scheme, *, proven: bool = True) -> Backend:
+    return Backend(name, needs, name, _float_schemes(name) | {"int8": int8}, row_block=96, proven=proven)
+
+
+def _arm(name: str, needs: set[str], **schemes: Scheme) -> Backend:
+    return Backend(name, frozenset({"neon", *needs}), "neon", _float_schemes("neon") | schemes, row_block=120)
 
 
 _AVX2 = frozenset({"avx2", "fma", "f16c"})
 _AVX512 = _AVX2 | {"avx512f", "avx512dq", "avx512bw", "avx512vl"}
 
-# Fastest first.
+_WINOGRAD = Scheme("int8", "tiles_int8_avx2", "int8-winograd", "quantise_avx2", "int16")
+_VNNI = Scheme("int8", "tiles_int8_vnni", "int8-vnni", "quantise_avx512", "uint8")
+
+# Fastest first. Of two rows with one name, a CPU gets the first that it can run.
 BACKENDS = (
-    Backend("avx512", _AVX512, "avx512", {"f32": "tiles_f32_avx512"}, row_block=96, proven=False),
-    Backend("avx2", _AVX2, "avx2", {"f32": "tiles_f32_avx2"}, row_block=96),
-    Backend("neon", frozenset({"neon"}), "neon", {"f32": "tiles_f32_neon"}, row_block=120),
+    _x86("avx512", _AVX512 | {"avx512vnni"}, _VNNI, proven=False),
+    _x86("avx512", _AVX512, _WINOGRAD, proven=False),
+    _x86("avx2", _AVX2, _WINOGRAD),
+    _arm(
+        "neon-i8mm",
+        {"i8mm", "fp16", "fhm"},
+        fp16=Scheme("narrow", "tiles_narrow_fhm", "f16x32", "to_half_neon", "float16"),
+        int8=Scheme("int8", "tiles_int8_i8mm", "int8x8", "quantise_pairs_neon", "int8"),
+    ),
+    _arm(
+        "neon-dot",
+        {"dotprod", "fp16"},
+        fp16=Scheme("narrow", "tiles_narrow_fp16", "f16x32", "to_half_neon", "float16"),
+        int8=Scheme("int8", "tiles_int8_dot", "int8x4", "quantise_neon", "int8"),
+    ),
+    _arm("neon", set(), int8=Scheme("int8", "tiles_int8_neon", "int8x4", "quantise_neon", "int8")),
 )
 
 
 def available_backends() -> list[Backend]:
     """The backends that this CPU can run, fastest first."""
-    return [backend for backend in BACKENDS if backend.needs <= cpu.features()]
+    chosen: dict[str, Backend] = {}
+    for backend in BACKENDS:
+        if backend.needs <= cpu.features():
+            chosen.setdefault(backend.name, backend)
+    return list(chosen.values())
 
 
 def choose_backend(name: str | None = None) -> Backend:
     """The backend of that name, or the fastest that this CPU has."""
     named = [backend for backend in BACKENDS if name in (None, backend.name)]
     if not named:
-        raise InputError(f"unknown backend {name!r}: expected one of {', '.join(b.name for b in BACKENDS)}")
+        names = ", ".join(dict.fromkeys(backend.name for backend in BACKENDS))
+        raise InputError(f"unknown backend {name!r}: expected one of {names}")
     for backend in named:
         if backend.needs <= cpu.features():
             return backend

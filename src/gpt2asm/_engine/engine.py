@@ -40,7 +40,7 @@ class Engine:
 
     def __init__(self, model: PackedModel, backend: Backend, threads: int) -> None:
         self.config = config = model.config
-        self.backend = backend
+        self.backend, self.precision = backend, model.precision
         self.capacity = max(config.context_length, _LEAST_CAPACITY)
         self.transient_slots = 4 * self.capacity
         self._lock = threading.Lock()
@@ -56,8 +56,8 @@ class Engine:
         self._steps = {
             "logits": [*body, *write.logits()],
             "score": [*body, *write.loss()],
-            "weigh": [*body, *write.logits(), *write.sampler("weigh")],
-            "sample": [*body, *write.logits(), *write.sampler("weigh", "draw")],
+            "weigh": [*body, *write.sampling_logits(), *write.sampler("weigh")],
+            "sample": [*body, *write.sampling_logits(), *write.sampler("weigh", "draw")],
             "draw": [*write.sampler("draw")],
         }
         self._plans: dict[str, Plan] = {}
@@ -106,8 +106,8 @@ class Engine:
             work, count = self._work, len(picks)
             if count > len(self._weights):
                 self._weights = allocate_rows(count, self.config.vocab_size)
-            work.logits.out = work.sampler.logits = library.pointer(self._weights)
-            work.logits.stride = work.sampler.stride = self._weights.strides[0]
+            work.weights.out = work.sampler.logits = library.pointer(self._weights)
+            work.weights.stride = work.sampler.stride = self._weights.strides[0]
             work.sampler.scale = min(max(1 / temperature, 1 / _FLOAT_MAX), _FLOAT_MAX) if temperature else 1
             work.coins[:count] = coins
             if not temperature:
@@ -120,6 +120,19 @@ class Engine:
                 self._run("draw")
             tokens: list[int] = work.tokens[:count].tolist()
             return tokens
+
+    def observe(self, pieces: Sequence[Piece], watch: Callable[[str, Floats], None]) -> None:
+        """Run a pass a step at a time, and show `watch` each linear layer's name and padded input."""
+        rows = sum(len(piece.tokens) for piece in pieces)
+        with self._pass(pieces, range(rows), None):
+            for step in self._steps["score"]:
+                if step.reads:
+                    name, source = step.reads
+                    watch(name, source[:rows])
+                    if name == "head":
+                        return
+                plan = Plan([step], self.backend)
+                self._pool.run(plan.address)
 
     @contextmanager
     def _pass(self, pieces: Sequence[Piece], picks: Ids, cache: KVCache | None) -> Iterator[None]:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpt2asm._engine import recipes
+from gpt2asm._engine.backends import Backend
+from gpt2asm._engine.layouts import LAYOUTS
 from gpt2asm._engine.memory import GROUP, LANES, allocate, round_up
+from gpt2asm._engine.recipes import Moments, Tensors
 from gpt2asm._weights import Config, Floats, Linear, Norm, Weights
-
-Tensors = Iterator[tuple[str, NDArray[Any]]]
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,15 @@ class PackedModel:
 
     wte, wpe          (ids or positions, channels)
     <norm>.gain/bias  (channels,), for <layer>.ln1, <layer>.ln2 and lnf
-    <linear>.panels   (out / 16, in, 16), for <layer>.qkv, .attproj, .fc, .fcproj, and head
+    <linear>.panels   in the scheme's layout, for <layer>.qkv, .attproj, .fc, .fcproj, and head
     <linear>.bias     (out,)
+    <linear>.centre/smooth  (in,), in int8
+    offset.panels/bias      the fp32 column that was taken out of a centred head
     """
 
     config: Config
     tensors: Mapping[str, NDArray[Any]]
+    precision: str = "fp32"
 
 
 def padded_head_size(config: Config) -> int:
@@ -57,10 +62,13 @@ def _spread_heads(array: Floats, config: Config) -> Floats:
     return _pad_channels(heads.reshape(*outer, sets, -1)).reshape(*outer, -1)
 
 
+def _pad_matrix(weight: Floats) -> Floats:
+    return _pad(weight, *(round_up(size, GROUP) for size in weight.shape))
+
+
 def panels(weight: Floats) -> Floats:
-    """(in, out) as (out / 16, in, 16), with both dimensions padded."""
-    depth, width = (round_up(size, GROUP) for size in weight.shape)
-    return _pad(weight, depth, width).reshape(depth, -1, LANES).transpose(1, 0, 2)
+    """(in, out) as fp32 panels, with both dimensions padded."""
+    return LAYOUTS["f32"](_pad_matrix(weight))
 
 
 def _norm(name: str, norm: Norm) -> Tensors:
@@ -68,33 +76,50 @@ def _norm(name: str, norm: Norm) -> Tensors:
     yield f"{name}.bias", _pad_channels(norm.bias)
 
 
-def _linear(name: str, linear: Linear) -> Tensors:
-    yield f"{name}.bias", _pad_channels(linear.bias)
-    yield f"{name}.panels", panels(linear.weight)
+def packed_tensors(
+    weights: Weights, layout: str = "f32", moments: Mapping[str, Moments] | None = None
+) -> Tensors:
+    """Each tensor of a PackedModel in turn, in the order of use. An int8 layout needs the moments."""
 
+    def linear(name: str, weight: Floats, bias: Floats) -> Tensors:
+        padded = Linear(_pad_matrix(weight), _pad_channels(bias))
+        if moments:
+            return recipes.int8(name, padded, layout, moments[name])
+        return recipes.floats(name, padded, layout)
 
-def packed_tensors(weights: Weights) -> Tensors:
-    """Each tensor of a PackedModel in turn, in the order of use. They are not yet contiguous."""
     config = weights.config
     yield "wte", _pad_channels(weights.wte)
     yield "wpe", _pad_channels(weights.wpe)
     for layer, block in enumerate(weights.blocks):
-        qkv = Linear(_spread_heads(block.qkv.weight, config), _spread_heads(block.qkv.bias, config))
-        attproj = Linear(_spread_heads(block.attproj.weight.T, config).T, block.attproj.bias)
+        qkv, attproj = block.qkv, block.attproj
         yield from _norm(f"{layer}.ln1", block.ln1)
-        yield from _linear(f"{layer}.qkv", qkv)
-        yield from _linear(f"{layer}.attproj", attproj)
+        yield from linear(f"{layer}.qkv", _spread_heads(qkv.weight, config), _spread_heads(qkv.bias, config))
+        yield from linear(f"{layer}.attproj", _spread_heads(attproj.weight.T, config).T, attproj.bias)
         yield from _norm(f"{layer}.ln2", block.ln2)
-        yield from _linear(f"{layer}.fc", block.fc)
-        yield from _linear(f"{layer}.fcproj", block.fcproj)
+        yield from linear(f"{layer}.fc", block.fc.weight, block.fc.bias)
+        yield from linear(f"{layer}.fcproj", block.fcproj.weight, block.fcproj.bias)
     yield from _norm("lnf", weights.lnf)
-    yield from _linear("head", Linear(weights.head.T, np.zeros(config.vocab_size, np.float32)))
+
+    head = weights.head.T
+    if layout != "f32":
+        centre = recipes.head_centre(head)[:, None]
+        head = head - centre
+        yield "offset.bias", np.zeros(LANES, np.float32)
+        yield "offset.panels", panels(centre)[:1]
+    yield from linear("head", head, np.zeros(config.vocab_size, np.float32))
 
 
-def pack(weights: Weights) -> PackedModel:
-    """Pack the weights into memory."""
+def pack(
+    weights: Weights,
+    backend: Backend | None = None,
+    precision: str = "fp32",
+    moments: Mapping[str, Moments] | None = None,
+) -> PackedModel:
+    """Pack the weights into memory. Every backend reads the same fp32 layout."""
     tensors = {}
-    for name, tensor in packed_tensors(weights):
+    for name, tensor in packed_tensors(
+        weights, backend.schemes[precision].layout if backend else "f32", moments
+    ):
         tensors[name] = allocate(tensor.shape, tensor.dtype)
         tensors[name][...] = tensor
-    return PackedModel(weights.config, tensors)
+    return PackedModel(weights.config, tensors, precision)

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from gpt2asm._engine import library
 from gpt2asm._engine.backends import Backend
 from gpt2asm._engine.library import struct
-from gpt2asm._engine.memory import GROUP
+from gpt2asm._engine.layouts import INT8_TRAILER
+from gpt2asm._engine.memory import GROUP, LANES
 from gpt2asm._engine.pack import PackedModel, attention_width, padded_head_size
 from gpt2asm._engine.workspace import HEAD_CHUNK, Grids, Workspace
 
@@ -28,6 +29,7 @@ class Step(NamedTuple):
     stage: str  # its name in a profile
     grid: Any
     calls: list[Call]
+    reads: tuple[str, Buffer] | None = None  # a linear layer's name and input, for calibration
 
 
 class Plan:
@@ -51,24 +53,45 @@ class Planner:
     def __init__(self, model: PackedModel, backend: Backend, work: Workspace, grids: Grids) -> None:
         self.config, self.tensors = model.config, model.tensors
         self.backend, self.work, self.grids = backend, work, grids
+        self.scheme = backend.schemes[model.precision]
 
     def body(self) -> Iterator[Step]:
         """Everything up to the head's input, which is left in `work.normed` for the picked rows."""
         work = self.work
+        add_to_residual = _output("residual", work.residual)
         yield self._embed(work.residual)
         for layer in range(self.config.n_layer):
-            yield self._layernorm(f"{layer}.ln1", work.normed, work.residual)
+            yield self._layernorm(f"{layer}.ln1", work.normed, work.residual, then=f"{layer}.qkv")
             yield self._linear(f"{layer}.qkv", work.normed, self._route(layer))
             yield self._attention(layer, work.attended)
-            yield self._linear(f"{layer}.attproj", work.attended, _output("residual", work.residual))
-            yield self._layernorm(f"{layer}.ln2", work.normed, work.residual)
+            yield from self._convert(f"{layer}.attproj", work.attended)
+            yield self._linear(f"{layer}.attproj", work.attended, add_to_residual)
+            yield self._layernorm(f"{layer}.ln2", work.normed, work.residual, then=f"{layer}.fc")
             yield self._linear(f"{layer}.fc", work.normed, _output("gelu", work.hidden))
-            yield self._linear(f"{layer}.fcproj", work.hidden, _output("residual", work.residual))
-        yield self._layernorm("lnf", work.normed, work.residual, picked=True)
+            yield from self._convert(f"{layer}.fcproj", work.hidden)
+            yield self._linear(f"{layer}.fcproj", work.hidden, add_to_residual)
+        yield self._layernorm("lnf", work.normed, work.residual, then="head", picked=True)
 
     def logits(self) -> Iterator[Step]:
-        """The head, written wherever `work.logits` points."""
-        yield self._linear("head", self.work.normed, ("store", self.work.logits), picked=True)
+        """The head, written wherever `work.logits` points. A centred head gets its offset back."""
+        work = self.work
+        if "offset.panels" in self.tensors:
+            operands = matmul_operands(
+                work.normed, self.tensors["offset.panels"], self.tensors["offset.bias"]
+            )
+            args = struct("Matmul", tiles=library.address(self.backend.tiles["f32"]), **operands)
+            work.logits.offsets, work.logits.offset_stride = (
+                library.pointer(work.offsets),
+                work.offsets.strides[0],
+            )
+            yield Step(
+                "head", self.grids.by_row(picked=True), [("matmul", args), _output("store", work.offsets)]
+            )
+        yield self._linear("head", work.normed, ("store", work.logits), picked=True)
+
+    def sampling_logits(self) -> Iterator[Step]:
+        """The head, written wherever `work.weights` points. No offset changes a softmax."""
+        yield self._linear("head", self.work.normed, ("store", self.work.weights), picked=True)
 
     def loss(self) -> Iterator[Step]:
         """The head, reduced at once to `work.logprobs` of `work.targets`, and the likeliest `work.tokens`."""
@@ -101,7 +124,8 @@ class Planner:
         )
         return Step("embed", self.grids.by_row(picked=False), [("embed", args)])
 
-    def _layernorm(self, name: str, out: Buffer, source: Buffer, *, picked: bool = False) -> Step:
+    def _layernorm(self, name: str, out: Buffer, source: Buffer, *, then: str, picked: bool = False) -> Step:
+        """A layernorm, fused with the conversion for the linear layer that comes `then`."""
         work = self.work
         args = struct(
             "Layernorm",
@@ -116,19 +140,42 @@ class Planner:
             count=self.config.n_embd,
             epsilon=self.config.layer_norm_epsilon,
         )
-        return Step("layernorm", self.grids.by_row(picked=picked), [("layernorm", args)])
+        return Step(
+            "layernorm", self.grids.by_row(picked=picked), [("layernorm", args), *self._conversion(then, out)]
+        )
+
+    def _convert(self, name: str, source: Buffer) -> Iterator[Step]:
+        if calls := self._conversion(name, source):
+            yield Step("convert", self.grids.by_row(picked=False), calls)
+
+    def _conversion(self, name: str, source: Buffer) -> list[Call]:
+        if not self.scheme.convert:
+            return []
+        out = self.work.converted(source, self.scheme.input_type)
+        args = struct(
+            "Convert",
+            out=out,
+            out_stride=out.strides[0],
+            input=source,
+            input_stride=source.strides[0],
+            centre=self.tensors.get(f"{name}.centre"),
+            smooth=self.tensors.get(f"{name}.smooth"),
+            channels=source.shape[1] - LANES,
+        )
+        return [(self.scheme.convert, args)]
 
     def _linear(self, name: str, source: Buffer, ending: Call, *, picked: bool = False) -> Step:
         panels, bias = self.tensors[f"{name}.panels"], self.tensors[f"{name}.bias"]
         columns, block = (self.config.vocab_size, HEAD_CHUNK) if picked else (len(bias), GROUP)
+        operand = self.work.converted(source, self.scheme.input_type) if self.scheme.convert else source
         args = struct(
             "Matmul",
-            tiles=library.address(self.backend.tiles["f32"]),
-            **matmul_operands(source, panels, bias),
+            tiles=library.address(self.scheme.tiles),
+            **matmul_operands(operand, panels, bias),
             skip=(self.grids.threads - 1) * block * panels.nbytes // len(bias),
         )
         grid = self.grids.by_block(columns, block, picked=picked)
-        return Step(name.rpartition(".")[2], grid, [("matmul", args), ending])
+        return Step(name.rpartition(".")[2], grid, [("matmul", args), ending], (name, source[:, :-LANES]))
 
     def _route(self, layer: int) -> Call:
         work = self.work
@@ -162,15 +209,17 @@ class Planner:
 
 def matmul_operands(source: Buffer, panels: Buffer, bias: Buffer) -> dict[str, Any]:
     """The fields of a Matmul that say what it multiplies, and in what slices."""
-    whole = panels.shape[1]
-    depth = max(size for size in range(GROUP, _DEEPEST_SLICE + 1, GROUP) if whole % size == 0)
-    if depth < _DEEPEST_SLICE // 4:
-        depth = whole
+    depth = whole = panels.shape[1]
+    if panels.dtype == np.int8:  # a quarter of the bytes, and sums that cannot be stored and resumed
+        depth = whole = whole - INT8_TRAILER
+    else:
+        sizes = range(_DEEPEST_SLICE, _DEEPEST_SLICE // 4 - 1, -GROUP)
+        depth = next((size for size in sizes if whole % size == 0), whole)
     return {
         "input": source,
         "input_stride": source.strides[0],
         "weights": panels,
-        "panel_stride": panels.strides[0],
+        "panel_stride": panels.strides[0] * LANES // panels.shape[2],
         "bias": bias,
         "depth": depth,
         "slices": whole // depth,

@@ -7,9 +7,10 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpt2asm._engine.library import struct, struct_type
-from gpt2asm._engine.memory import GROUP, allocate, allocate_rows, round_up, row_floats
+from gpt2asm._engine.memory import GROUP, LANES, allocate, allocate_rows, round_up, row_floats
 from gpt2asm._engine.pack import attention_width
 from gpt2asm._engine.rows import SPAN_ROWS, RowTables
 from gpt2asm._weights import Config
@@ -45,15 +46,27 @@ class Workspace:
         self.logprobs = allocate(capacity)
         self.tokens = allocate(capacity, np.int64)
         self.coins = allocate(capacity)
+        self.offsets = allocate((capacity, 1))
         self.logits = struct("Output")
+        self.weights = struct("Output")
         self.sampler = struct("Sampler", ids=config.vocab_size, coins=self.coins, tokens=self.tokens)
+        self._converted: dict[int, NDArray[Any]] = {}
+
+    def converted(self, source: NDArray[Any], dtype: str) -> NDArray[Any]:
+        """Where the low-precision copy of a buffer goes. Each row has room for its scale."""
+        if (channels := source.shape[1] - LANES) not in self._converted:
+            self._converted[channels] = allocate((round_up(len(source), 2), channels + GROUP), dtype)
+        return self._converted[channels]
 
 
 def scratch_floats(config: Config, row_block: int) -> int:
-    """What one thread needs, for a matmul's sums or for attention's scores."""
+    """What one thread needs, for a matmul's sums, attention's scores or a rotated row."""
     totals = ctypes.sizeof(struct_type("Totals")) // 4
     assert totals >= SPAN_ROWS
-    return max(row_block * row_floats(HEAD_CHUNK), totals + SPAN_ROWS * row_floats(config.context_length))
+    widest = row_floats(max(config.n_embd, config.n_inner, attention_width(config)))
+    return max(
+        row_block * row_floats(HEAD_CHUNK), totals + SPAN_ROWS * row_floats(config.context_length), widest
+    )
 
 
 class Grids:
@@ -92,4 +105,5 @@ class Grids:
         """Equal blocks that fit the cache, or shorter ones if the threads would be short of items."""
         wanted = 1 if self.threads == 1 else math.ceil(self.threads * _ITEMS_PER_THREAD / across)
         most = rows if across == 1 else rows // _SHORTEST_BLOCK
-        return math.ceil(rows / max(math.ceil(rows / self._row_block), min(wanted, most)))
+        blocks = max(math.ceil(rows / self._row_block), min(wanted, most))
+        return round_up(math.ceil(rows / blocks), 2)  # smmla takes pairs

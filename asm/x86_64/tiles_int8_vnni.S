@@ -1,0 +1,69 @@
+// The int8 tiles for AVX-512 with VNNI. See tile.h for their arguments, and arm64/int8.h for their arithmetic.
+//
+// vpdpbusd multiplies unsigned bytes by signed ones, so a row holds each value + 128, and then its scale.
+// A panel is [k / 4][16][k % 4] bytes, 16 scales, and for each channel 128 times the sum of its weights,
+// which is subtracted at the end. sums_avx512.h has the grid; four inputs are broadcast to zmm4.
+#include "x86_64/sums_avx512.h"
+
+.macro clear sum, weights, from, at, unused
+        vpxord  \sum, \sum, \sum
+.endm
+
+.macro load_weights sum, weights, from, at, quad
+        vmovdqu32 \weights, [\from + 64 * \quad]
+.endm
+
+.macro dot sum, weights, from, at, unused
+        vpdpbusd \sum, zmm4, \weights
+.endm
+
+// With the row's scale in zmm4.
+.macro dequantise sum, weights, trailer, at, unused
+        vpsubd  \sum, \sum, [\trailer + 64]
+        vcvtdq2ps \sum, \sum
+        vmulps  zmm5, zmm4, [\trailer]
+        vfmadd213ps \sum, zmm5, [start + \at]
+        vmovups [target + \at], \sum
+.endm
+
+.macro clear_row input, a, b, c, d, panels, unused
+        each_panel \a, \b, \c, \d, \panels, clear
+.endm
+
+.macro row_quad input, a, b, c, d, panels, quad
+        vpbroadcastd zmm4, dword ptr [\input + 4 * \quad]
+        each_panel \a, \b, \c, \d, \panels, dot
+.endm
+
+.macro finish_row input, a, b, c, d, panels, unused
+        vbroadcastss zmm4, dword ptr [\input]
+        each_panel \a, \b, \c, \d, \panels, dequantise
+        add     target, [product + Product_out_stride]
+.endm
+
+.macro narrow_quad rows, quad, panels=1
+        each_panel none, none, none, none, \panels, load_weights, \quad
+        each_row \rows, \panels, row_quad, \quad
+.endm
+
+.macro wide_quad rows, quad
+        narrow_quad \rows, \quad, WIDE_PANELS
+.endm
+
+.macro tile name, step, rows, panels
+function \name
+        each_row \rows, \panels, clear_row, 0
+        find_rows
+        find_panels
+        int8_loop \step, \rows, \panels, 1
+        each_row \rows, \panels, finish_row, 0
+        ret
+endfunc
+.endm
+
+.irp rows, 1, 2, 3, 4, 5, 6
+        tile    narrow_int8_vnni_\rows, narrow_quad, \rows, 1
+        tile    wide_int8_vnni_\rows, wide_quad, \rows, WIDE_PANELS
+.endr
+
+        export_tiles tiles_int8_vnni, 6, narrow_int8_vnni, ANY_ROWS, wide_int8_vnni

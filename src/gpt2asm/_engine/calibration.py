@@ -1,0 +1,35 @@
+"""Measures the input of every matmul, in an fp32 pass, for the int8 recipe."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpt2asm._engine.engine import Engine
+from gpt2asm._engine.recipes import Moments
+from gpt2asm._engine.rows import Ids, Piece
+from gpt2asm._weights import Floats
+
+
+def calibrate(
+    engine: Engine, sequences: Sequence[Ids], on_matmul: Callable[[], object] = lambda: None
+) -> dict[str, Moments]:
+    """The moments for each linear layer. `on_matmul` is called 4 x layers + 1 times for each sequence."""
+    sums: dict[str, Any] = {}
+
+    def watch(name: str, rows: Floats) -> None:
+        wide = rows.astype(np.float64)
+        sums[name] = sums.get(name, 0) + np.stack([wide.sum(axis=0), np.square(wide, out=wide).sum(axis=0)])
+        on_matmul()
+
+    for ids in sequences:
+        engine.observe([Piece(ids)], watch)
+
+    moments = {}
+    for name, totals in sums.items():
+        mean, square = totals / sum(map(len, sequences))
+        deviation = np.sqrt(np.maximum(square - mean * mean, 0))
+        moments[name] = Moments(mean.astype(np.float32), deviation.astype(np.float32))
+    return moments
