@@ -126,7 +126,7 @@ class Continuation:
             pieces, last_row = [Piece(unread, 0, cached)], len(unread) - 1
             [token] = engine.sample(pieces, [last_row], cache, [coin], temperature, prune)
             if not 0 <= token < engine.config.vocab_size:
-                raise overflow_error()
+                raise overflow_error(engine.precision)
             if token == engine.config.eot_token and self._limits.stop_at_eot:
                 self.finish_reason = "eot"
                 return

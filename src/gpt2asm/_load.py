@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from pathlib import Path
 
-from gpt2asm import _cache, _hub, _settings
-from gpt2asm._engine import Engine, PackedModel
-from gpt2asm._engine.pack import packed_tensors
+from gpt2asm import _hub, _settings
+from gpt2asm._calibration import choose_corpus
+from gpt2asm._engine import Engine
 from gpt2asm._errors import FormatError, InputError
 from gpt2asm._formats import Checkpoint, open_checkpoint
 from gpt2asm._model import Model
+from gpt2asm._packing import packed_model
 from gpt2asm._tokenizer import Tokenizer, open_tokenizer
-
-_LAYOUT = 1  # raise it whenever `packed_tensors` would yield something else for the same weights
 
 
 def load(
@@ -29,32 +29,29 @@ def load(
     `tokenizer` is a path or a hub name; the default is the one beside the weights. `precision`, `threads` and
     `backend` default to GPT2A_PRECISION, GPT2A_THREADS and GPT2A_BACKEND, and then to fp32, a thread for each
     core, and the fastest kernels that this CPU has.
+
+    The first int8 load calibrates on a built-in text, or on `calibration`: a text or an llm.c token file.
     """
     precision = _settings.precision(precision)
     threads = _settings.threads(threads)
     kernels = _settings.backend(backend)
-    if calibration is not None:
+    if calibration is not None and precision != "int8":
         raise InputError(f"calibration is only for int8, but the precision is {precision}")
     chosen = None if tokenizer is None else open_tokenizer(tokenizer)
     checkpoint = open_checkpoint(_anchor(source))
     if chosen:
         _check_fit(chosen, checkpoint)
 
+    @functools.cache
     def find_tokenizer() -> Tokenizer | None:
         if chosen or not (place := checkpoint.tokenizer_source):
             return chosen
         _check_fit(beside := open_tokenizer(place), checkpoint)
         return beside
 
-    engine = Engine(_packed(checkpoint, precision), kernels, threads)
-    return Model(checkpoint.name, engine, precision, find_tokenizer)
-
-
-def _packed(checkpoint: Checkpoint, precision: str) -> PackedModel:
-    name = checkpoint.name  # an absolute path or a hub name
-    source = str(Path(name).resolve()) if Path(name).is_absolute() else name
-    key = _cache.Key(source, precision, f"{checkpoint.identity} {checkpoint.config} layout {_LAYOUT}")
-    return PackedModel(checkpoint.config, _cache.arrays(key, lambda: packed_tensors(checkpoint.read())))
+    corpus = choose_corpus(calibration, checkpoint.config, find_tokenizer) if precision == "int8" else None
+    engine = Engine(packed_model(checkpoint, precision, kernels, threads, corpus), kernels, threads)
+    return Model(checkpoint.name, engine, find_tokenizer)
 
 
 def _check_fit(tokenizer: Tokenizer, checkpoint: Checkpoint) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -21,14 +20,12 @@ from gpt2asm._weights import Config, Floats
 class Model:
     """A GPT-2 model, from `gpt2asm.load`. Threads may share one; their calls take turns."""
 
-    def __init__(
-        self, name: str, engine: Engine, precision: str, find_tokenizer: Callable[[], Tokenizer | None]
-    ) -> None:
+    def __init__(self, name: str, engine: Engine, find_tokenizer: Callable[[], Tokenizer | None]) -> None:
         self._name = name
         self._running: Engine | None = engine
-        self._find_tokenizer = functools.cache(find_tokenizer)
+        self._find_tokenizer = find_tokenizer
         self._config = engine.config
-        self._precision = precision
+        self._precision = engine.precision
         self._backend = engine.backend.name
         self._threads = engine.threads
 
@@ -68,8 +65,8 @@ class Model:
         if not ids:
             return np.empty((0, self.config.vocab_size), np.float32)
         logits = engine.logits([Piece(ids)], range(len(ids)))
-        if not np.isfinite(logits[:, 0]).all():  # an overflow in any layer spoils its whole row
-            raise overflow_error()
+        if not np.isfinite([logits.min(), logits.max()]).all():
+            raise overflow_error(engine.precision)
         return logits
 
     def score(
@@ -115,9 +112,10 @@ class Model:
         stop: str | Iterable[str] = (),
         stop_at_eot: bool = True,
     ) -> Generation:
-        """Continue a prompt, or end-of-text if it is empty. A seed gives the same text on every machine.
+        """Continue a prompt, or end-of-text if it is empty. Temperature 0 is greedy.
 
-        Temperature 0 is greedy. The text ends just before the first of the `stop` strings.
+        The text ends just before the first of the `stop` strings. In fp32 and int8, a seed gives the same
+        text on every machine.
         """
         sampling, limits = Sampling.of(temperature, top_k, top_p), Limits.of(max_tokens, stop, stop_at_eot)
         continuation = self._continue(prompt, seed, sampling, limits, needs_text=bool(limits.stop))

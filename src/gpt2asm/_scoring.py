@@ -61,9 +61,10 @@ def perplexity(loss: float) -> float:
         return math.inf
 
 
-def overflow_error() -> FormatError:
+def overflow_error(precision: str) -> FormatError:
     """The error for weights that are finite, but so large that the results are not."""
-    return FormatError("the model's logits are not finite: its weights are too large for this precision")
+    advice = "" if precision == "fp32" else ": use precision fp32"
+    return FormatError(f"the model's logits are not finite, since its values overflow {precision}{advice}")
 
 
 def windows(length: int, first: int, size: int, stride: int) -> Iterator[tuple[int, range]]:
@@ -87,7 +88,7 @@ def score_sequence(engine: Engine, sequence: list[int], first: int, stride: int)
         picks = range(len(inputs) - len(scored), len(inputs))
         values, likeliest = engine.score([Piece(inputs)], picks, sequence[scored.start : scored.stop])
         if not np.isfinite(values).all():
-            raise overflow_error()
+            raise overflow_error(engine.precision)
         logprobs[scored.start - first : scored.stop - first] = values
         top += likeliest.tolist()
     return logprobs, top

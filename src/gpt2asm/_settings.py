@@ -9,7 +9,7 @@ from gpt2asm._arguments import integer, unexpected
 from gpt2asm._check.gate import trusted_backend
 from gpt2asm._engine import Backend, cpu
 
-PRECISIONS = ("fp32",)
+PRECISIONS = ("fp32", "fp16", "int8")
 _MOST_THREADS = 1024
 
 

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 import gpt2asm
 from gpt2asm._errors import InputError
 
-T = TypeVar("T")
-
 # The option that supplies each argument of the Python interface.
 _FLAGS = {
+    "calibration": "--calibration",
     "max_tokens": "-n/--max-tokens",
     "precision": "--precision",
     "stop": "--stop",
@@ -39,8 +36,12 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         help="an llm.c .bin, a Hugging Face folder or weights file, or a hub name (default: gpt2)",
     )
     add_tokenizer_option(group)
-    group.add_argument("--precision", help="the arithmetic (default: fp32)")
-    group.add_argument("--calibration", metavar="FILE", help="for int8, a text or an llm.c token file")
+    group.add_argument("--precision", help="fp32, fp16 or int8 (default: fp32)")
+    group.add_argument(
+        "--calibration",
+        metavar="FILE",
+        help="for int8, a text or an llm.c token file (default: a built-in text)",
+    )
     group.add_argument("--threads", type=int, metavar="N", help="(default: one for each core)")
 
 
@@ -75,12 +76,3 @@ def note(message: str, end: str = "\n") -> None:
 def note_speed(tokens: int, seconds: float, *details: str) -> None:
     """Report how long a command's main work took."""
     note(", ".join([f"{tokens:,} tokens in {seconds:.2f} s ({tokens / seconds:,.1f} a second)", *details]))
-
-
-def progress(items: Sequence[T], unit: str) -> Iterable[T]:
-    """The items, with a bar if standard error is a terminal."""
-    if not sys.stderr.isatty():
-        return items
-    from tqdm import tqdm
-
-    return tqdm(items, unit=unit, leave=False)

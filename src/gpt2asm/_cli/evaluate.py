@@ -7,7 +7,7 @@ import json
 import math
 import time
 
-from gpt2asm._cli.common import add_model_options, load_model, note_speed, progress
+from gpt2asm._cli.common import add_model_options, load_model, note_speed
 from gpt2asm._errors import InputError
 
 
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from gpt2asm._arguments import integer
     from gpt2asm._formats import read_tokens
+    from gpt2asm._progress import progress_bar
     from gpt2asm._scoring import perplexity
 
     ids, length = read_tokens(options.file), integer("--length", options.length, 1)
@@ -40,9 +41,12 @@ def run(options: argparse.Namespace) -> None:
         if (largest := int(ids[: count + 1].max())) >= (size := model.config.vocab_size):
             raise InputError(f"{options.file}: token id {largest} is out of range: expected 0 to {size - 1}")
         began = time.perf_counter()
-        starts = progress(range(0, count, length), "window")
-        scores = (model.score(ids[start : start + length + 1], bos=False) for start in starts)
-        loss = -math.fsum(logprob for score in scores for logprob in score.logprobs.tolist()) / count
+        logprobs = []
+        with progress_bar("scoring", samples, "window") as advance:
+            for start in range(0, count, length):
+                logprobs.append(model.score(ids[start : start + length + 1], bos=False).logprobs)
+                advance()
+        loss = -math.fsum(logprob for window in logprobs for logprob in window.tolist()) / count
         note_speed(count, time.perf_counter() - began)
 
         if options.json:

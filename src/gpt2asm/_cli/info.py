@@ -7,6 +7,8 @@ import platform
 
 from gpt2asm import __version__
 
+_SUMS = {"f32": "fp32 sums", "f16": "wide: fp32 sums", "narrow": "narrow: fp16 sums", "int8": "exact sums"}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """It takes none."""
@@ -18,12 +20,13 @@ def run(options: argparse.Namespace) -> None:
     from gpt2asm._engine import available_backends, cpu
 
     names = [backend.name for backend in available_backends()]
+    schemes = _settings.backend().schemes if any(not fault_of(name) for name in names) else {}
     facts = {
         "version": __version__,
         "platform": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
         "CPU features": " ".join(sorted(cpu.features())),
         "backends": " ".join(f"{name} (fails its check)" if fault_of(name) else name for name in names),
-        "precisions": " ".join(_settings.PRECISIONS),
+        "precisions": ", ".join(f"{name} ({_SUMS[each.arithmetic]})" for name, each in schemes.items()),
         "threads": _settings.threads(),
         "cache folder": _settings.cache_folder(),
     }
