@@ -20,7 +20,7 @@ def assembler() -> Path:
     """Return GNU as for arm64."""
     if program := os.environ.get("GPT2A_AS"):
         return Path(program)
-    prefix = cached("binutils", BINUTILS, lambda folder: toolchain._install(folder, BINUTILS))
+    prefix = cached("binutils", BINUTILS, lambda folder: toolchain.conda_install(folder, BINUTILS))
     return prefix / "bin/aarch64-conda-linux-gnu-as"
 
 

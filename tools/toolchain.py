@@ -17,7 +17,7 @@ GLIBC_MINOR = 28
 SYSROOT = "aarch64-conda-linux-gnu/sysroot"
 
 
-def _install(prefix: Path, specs: Sequence[str], subdir: rattler.Subdir | None = None) -> None:
+def conda_install(prefix: Path, specs: Sequence[str], subdir: rattler.Subdir | None = None) -> None:
     """Install conda packages into `prefix`, for this machine unless `subdir` names another."""
     subdir = subdir or rattler.Subdir.current()
 
@@ -39,7 +39,7 @@ def llvm() -> Path:
         return Path(folder)
 
     def fill(prefix: Path) -> None:
-        _install(prefix, LLVM)
+        conda_install(prefix, LLVM)
         (prefix / "bin/clang").symlink_to("clang-22")
 
     return cached("llvm", LLVM, fill) / "bin"
@@ -49,14 +49,14 @@ def qemu() -> Path:
     """Return qemu's user-mode emulator for arm64."""
     if program := os.environ.get("GPT2A_QEMU"):
         return Path(program)
-    return cached("qemu", QEMU, lambda prefix: _install(prefix, QEMU)) / "bin/qemu-execve-aarch64"
+    return cached("qemu", QEMU, lambda prefix: conda_install(prefix, QEMU)) / "bin/qemu-execve-aarch64"
 
 
 def host_python() -> Path:
     """Return the arm64 CPython's twin for this machine, which does its installing and byte-compiling."""
 
     def fill(prefix: Path) -> None:
-        _install(prefix, [CPYTHON])
+        conda_install(prefix, [CPYTHON])
         call(prefix / "bin" / PYTHON, "-m", "ensurepip")
 
     return cached("host-python", [CPYTHON], fill) / "bin" / PYTHON
@@ -72,7 +72,7 @@ def arm64_python() -> Path:
     specs = [CPYTHON, f"sysroot_linux-aarch64==2.{GLIBC_MINOR}"]
 
     def fill(prefix: Path) -> None:
-        _install(prefix, specs, rattler.Subdir("linux-aarch64"))
+        conda_install(prefix, specs, rattler.Subdir("linux-aarch64"))
         byte_compile(prefix / "lib" / PYTHON)
         # qemu looks on the host for what the sysroot lacks. On an arm64 host, the host's
         # ld.so.cache would pair its own libc with the sysroot's loader.

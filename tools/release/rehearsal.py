@@ -26,7 +26,7 @@ BARE_OPTIONS = ("--isolated", "--disable-pip-version-check", "--no-cache-dir")
 def check_workflows() -> None:
     say("Checking the workflows with actionlint and zizmor")
     workflows = sorted(ROOT.glob(".github/workflows/*.yml"))
-    prefix = cached("actionlint", ACTIONLINT, lambda folder: toolchain._install(folder, ACTIONLINT))
+    prefix = cached("actionlint", ACTIONLINT, lambda folder: toolchain.conda_install(folder, ACTIONLINT))
     call(prefix / "bin/actionlint", *workflows)
     call(SCRIPTS / "zizmor", "--offline", "--strict-collection", "--persona=pedantic", *workflows)
 
