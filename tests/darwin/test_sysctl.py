@@ -12,10 +12,11 @@ pytestmark = pytest.mark.portable
 M1 = {"neon", "dotprod", "fp16", "fhm"}
 
 
-def modern(cores, fast, **changes):
+def modern(cores, fast, second=b"Efficiency", **changes):
     flags = {"DotProd": 1, "FP16": 1, "FHM": 1, "I8MM": 1, **changes}
     features = {f"hw.optional.arm.FEAT_{name}": value for name, value in flags.items()}
-    return {"hw.physicalcpu": cores, "hw.perflevel0.physicalcpu": fast, **features}
+    rest = {"hw.perflevel1.name": second, "hw.perflevel1.physicalcpu": cores - fast} if cores > fast else {}
+    return {"hw.physicalcpu": cores, "hw.perflevel0.physicalcpu": fast, **rest, **features}
 
 
 @pytest.mark.parametrize(
@@ -25,16 +26,20 @@ def modern(cores, fast, **changes):
         pytest.param({"hw.physicalcpu": 2}, M1, 2, id="a small guest without the new names"),
         pytest.param(modern(10, 8, I8MM=0), M1, 8, id="M1 Pro"),
         pytest.param(modern(16, 12), M1 | {"i8mm"}, 12, id="M3 Max"),
+        pytest.param(modern(18, 6, b"Performance"), M1 | {"i8mm"}, 18, id="M5 Max"),
         pytest.param(modern(3, 3, FHM=0, I8MM=0), M1 - {"fhm"}, 3, id="a guest with a feature hidden"),
     ],
 )
 def test_features_and_threads(sysctls, features, threads, monkeypatch):
     @darwin.SYSCTLBYNAME
     def sysctlbyname(name, value, size, new_value, new_size):
-        assert (size[0], new_value, new_size) == (4, None, 0)
+        assert (new_value, new_size) == (None, 0)
         if name.decode() not in sysctls:
             return -1
-        ctypes.c_int.from_address(value).value = sysctls[name.decode()]
+        answer = sysctls[name.decode()]
+        data = answer + b"\0" if isinstance(answer, bytes) else bytes(ctypes.c_int(answer))
+        assert size[0] >= len(data)
+        ctypes.memmove(value, data, len(data))
         return 0
 
     monkeypatch.setattr(darwin, "_sysctlbyname", lambda: sysctlbyname)

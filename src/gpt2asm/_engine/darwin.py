@@ -10,7 +10,7 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-QOS_USER_INITIATED = 0x19  # there is no affinity: a thread of this class is put on a performance core
+QOS_USER_INITIATED = 0x19  # there is no affinity: a thread of this class prefers a performance core
 
 _FEATURES = {"dotprod": "FEAT_DotProd", "fp16": "FEAT_FP16", "fhm": "FEAT_FHM", "i8mm": "FEAT_I8MM"}
 
@@ -40,6 +40,14 @@ def _sysctl(name: str, default: int) -> int:
     return default if failed else value.value
 
 
+def _sysctl_text(name: str) -> bytes:
+    """The value of a sysctl that is a short string. It is empty if this kernel does not have it."""
+    value = ctypes.create_string_buffer(64)
+    size = ctypes.c_size_t(ctypes.sizeof(value))
+    _sysctlbyname()(name.encode(), value, ctypes.byref(size), None, 0)
+    return value.value
+
+
 def features() -> frozenset[str]:
     """The extensions beyond NEON that this Mac has."""
     return frozenset(
@@ -48,6 +56,9 @@ def features() -> frozenset[str]:
 
 
 def performance_cores() -> int:
-    """How many cores of the fastest kind there are. A virtual machine may have fewer than any real Mac."""
+    """How many cores are not efficiency cores. A virtual machine may have fewer than any real Mac."""
     cores = _sysctl("hw.physicalcpu", _M1_PERFORMANCE_CORES)
-    return _sysctl("hw.perflevel0.physicalcpu", min(cores, _M1_PERFORMANCE_CORES))
+    fastest = _sysctl("hw.perflevel0.physicalcpu", min(cores, _M1_PERFORMANCE_CORES))
+    if _sysctl_text("hw.perflevel1.name") == b"Performance":  # as on the M5 Pro, below its "Super" cores
+        return fastest + _sysctl("hw.perflevel1.physicalcpu", 0)
+    return fastest
