@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from itertools import islice
 
 import numpy as np
@@ -61,13 +60,13 @@ def test_the_command_prints_llmcs_text_until_a_close_call(gpt2, llmc_runs, capsy
     """Even two builds of llm.c part where a coin lies within rounding error of its interval's edge."""
     run = llmc_runs[1337]
     tokens = gpt2.generate(seed=1337, max_tokens=63, stop_at_eot=False).tokens
-    same = len(os.path.commonprefix([tokens, run["tokens"]]))
+    same = next((i for i in range(63) if tokens[i] != run["tokens"][i]), 63)
     assert same == 63 or run["margins"][same] < 5e-5
 
     assert main(["generate", "--llmc"]) == 0
     printed = capsysbinary.readouterr().out.decode()
     assert printed == gpt2.decode(tokens)
-    assert os.path.commonprefix([printed, run["text"]]).startswith(gpt2.decode(run["tokens"][:same]))
+    assert run["text"].startswith(gpt2.decode(tokens[:same]))
 
 
 @pytest.mark.slow

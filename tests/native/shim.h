@@ -19,7 +19,11 @@
 
 // Add a function of one instruction to the table of offenders.
 .macro offender flag, instruction:vararg
+#ifdef __APPLE__
+        .pushsection __TEXT, __text
+#else
         .pushsection .text
+#endif
 .Loffender\@:
         landing_pad
         \instruction

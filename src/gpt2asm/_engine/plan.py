@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from gpt2asm._engine import library
 from gpt2asm._engine.backends import Backend
-from gpt2asm._engine.library import struct
 from gpt2asm._engine.layouts import INT8_TRAILER
+from gpt2asm._engine.library import struct
 from gpt2asm._engine.memory import GROUP, LANES
 from gpt2asm._engine.pack import PackedModel, attention_width, padded_head_size
 from gpt2asm._engine.workspace import HEAD_CHUNK, Grids, Workspace
