@@ -10,12 +10,17 @@ COMPILE_FLAGS = ["-O2", "-Wall", "-Wextra", "-ffp-contract=off", "-fno-math-errn
 LINK_FLAGS = ["-shared", "-nostdlib", "-fuse-ld=lld", "-Wl,-z,noexecstack"]
 
 
-def build_test_library(target: Target, folder: Path) -> dict[str, str]:
-    """Build the library in `folder`, and return the variables that lead the tests to it and to LLVM."""
+def sources_and_flags(target: Target) -> tuple[list[Path], list[str]]:
+    """What clang compiles for a target, and how."""
     native = ROOT / "tests/native"
     sources = sorted([*native.glob("*.c"), *native.glob(f"{target.isa}/*.[cS]")])
+    return sources, [f"--target={target.triple}", *COMPILE_FLAGS, *target.test_flags, "-I", str(ROOT / "asm")]
+
+
+def build_test_library(target: Target, folder: Path) -> dict[str, str]:
+    """Build the library in `folder`, and return the variables that lead the tests to it and to LLVM."""
+    sources, flags = sources_and_flags(target)
     library = folder / "libgpt2asm_test.so"
-    flags = [f"--target={target.triple}", *COMPILE_FLAGS, *target.test_flags, "-I", str(ROOT / "asm")]
     if target is MACOS_ARM64:  # which is tested only on a Mac
         call("clang", *flags, "-dynamiclib", "-o", library, *sources)
         return {"GPT2A_TEST_NATIVE": str(library)}

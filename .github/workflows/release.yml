@@ -5,6 +5,9 @@ on:
   push:
     tags: ["v*"]
 
+env:
+  NOX: nox==2026.10.20
+
 permissions: {}
 
 concurrency:
@@ -21,8 +24,8 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-      - run: pipx run nox -s release-step -- tag "$GITHUB_REF_NAME"
-      - run: pipx run nox -s wheels
+      - run: pipx run "$NOX" -s release-step -- tag "$GITHUB_REF_NAME"
+      - run: pipx run "$NOX" -s wheels
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
           name: cross-built
@@ -43,7 +46,7 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-      - run: pipx run nox -s cibuildwheel
+      - run: pipx run "$NOX" -s cibuildwheel
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
           name: cibuildwheel-${{ matrix.runner }}
@@ -70,7 +73,7 @@ jobs:
           pattern: cibuildwheel-*
           merge-multiple: true
           path: build/wheelhouse/
-      - run: pipx run nox -s release-step -- adopt build/wheelhouse
+      - run: pipx run "$NOX" -s release-step -- adopt build/wheelhouse
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
           name: release
@@ -101,7 +104,7 @@ jobs:
         with:
           name: release
           path: dist/
-      - run: pipx run nox -s try-wheel -- dist/*-"$TAG".whl
+      - run: pipx run "$NOX" -s try-wheel -- dist/*-"$TAG".whl
         env:
           TAG: ${{ matrix.tag }}
 

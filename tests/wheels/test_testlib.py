@@ -1,0 +1,13 @@
+"""The tests' own C and assembly, which a release builds on a Mac before it publishes anything."""
+
+from tools import toolchain
+from tools.cache import call
+from tools.targets import MACOS_ARM64
+from tools.testlib import sources_and_flags
+
+
+def test_the_test_library_compiles_for_macos(tmp_path, monkeypatch):
+    sources, flags = sources_and_flags(MACOS_ARM64)
+    monkeypatch.chdir(tmp_path)
+    call(toolchain.llvm() / "clang", *flags, "-c", *sources)
+    assert len(list(tmp_path.glob("*.o"))) == len(sources) > 0
