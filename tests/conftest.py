@@ -35,8 +35,14 @@ def default_settings(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", params=[backend.name for backend in available_backends()])
-def backend(request):
+def every_backend(request):
     """The name of each backend that this CPU has."""
+    return request.param
+
+
+@pytest.fixture(scope="session", params={row.suffix: row.name for row in available_backends()}.values())
+def backend(request):
+    """The name of one backend for each set of fp32 kernels that this CPU has."""
     return request.param
 
 

@@ -12,10 +12,11 @@ import pytest
 import tiny
 
 import gpt2asm
-from gpt2asm import _cache, _load
+from gpt2asm import _cache, _packing
 from gpt2asm._cache import entry, store
 from gpt2asm._cli import main
 from gpt2asm._engine.pack import packed_tensors
+from gpt2asm._engine.recipes import Moments
 
 KEY = _cache.Key("model", "fp32", "first")
 ARRAYS = {
@@ -141,7 +142,7 @@ def test_the_command_lists_and_clears_only_our_files(folder, capsys):
 def test_a_warm_load_packs_nothing_and_gives_the_same_bits(checkpoint, backend, monkeypatch, tmp_path):
     (tmp_path / "link.bin").symlink_to(checkpoint)
     with gpt2asm.load(checkpoint, backend=backend) as cold:
-        monkeypatch.delattr(_load, "packed_tensors")
+        monkeypatch.delattr(_packing, "packed_tensors")
         with gpt2asm.load(tmp_path / "link.bin", backend=backend) as warm:
             assert warm.logits([1, 2]).tobytes() == cold.logits([1, 2]).tobytes()
 
@@ -159,9 +160,12 @@ def test_a_checkpoint_replaced_in_place_replaces_its_entry(weights, model, folde
 
 def test_the_layout_number_changes_with_the_layout(weights):
     digest = hashlib.sha256()
-    for name, tensor in packed_tensors(weights):
-        digest.update(f"{name} {tensor.shape}".encode() + tensor.tobytes())
-    assert (_load._LAYOUT, digest.hexdigest()[:16]) == (1, "05126a7eca7c827a")
+    widths = {name[:-7]: tensor.shape[1] for name, tensor in packed_tensors(weights) if "panels" in name}
+    moments = {name: Moments(*np.arange(2 * n, dtype=np.float32).reshape(2, n)) for name, n in widths.items()}
+    for layout in "f32", "f16", "f16x32", "int8x4", "int8x8", "int8-winograd", "int8-vnni":
+        for name, tensor in packed_tensors(weights, layout, moments if "int8" in layout else None):
+            digest.update(f"{name} {tensor.shape}".encode() + tensor.tobytes())
+    assert (_packing._LAYOUT, digest.hexdigest()[:16]) == (1, "46c0890ed4a59bf3")
 
 
 def test_a_hub_model_that_was_used_once_needs_no_network(weights, backend, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -72,6 +73,9 @@ def test_info(run, backend, monkeypatch, tmp_path):
     assert (facts["version"], facts["threads"]) == (gpt2asm.__version__, "1")
     assert facts["cache folder"] == str(tmp_path)
     assert backend in facts["backends"].split()
+    assert re.fullmatch(
+        r"fp32 \(fp32 sums\), fp16 \((wide|narrow): .*\), int8 \(exact sums\)", facts["precisions"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -80,6 +84,8 @@ def test_info(run, backend, monkeypatch, tmp_path):
         ("generate -m missing.bin", "missing.bin: no such file"),
         ("generate -m val.bin", "val.bin: expected an llm.c checkpoint"),
         ("generate -m MODEL --precision fp8", "gpt2asm: --precision: expected"),
+        ("generate -m MODEL --calibration val.bin", "only for int8"),
+        ("generate -m MODEL --precision int8 --calibration val.bin", "val.bin: token id 300 is out of range"),
         ("generate -m MODEL --top-p 2", "gpt2asm: --top-p: expected"),
         ("generate -m MODEL --top-k 0", "gpt2asm: --top-k: expected"),
         ("generate -m MODEL -n -1", "gpt2asm: -n/--max-tokens: expected"),

@@ -9,7 +9,7 @@ import pytest
 import tiny
 
 import gpt2asm
-from gpt2asm._engine import KVCache, Piece
+from gpt2asm._engine import KVCache, Piece, choose_backend
 
 pytestmark = pytest.mark.same_bits
 
@@ -27,6 +27,14 @@ HASHES = {
     "wide": ["7ba5a616eeca0173", "f20a220185b295d7", "b9499a3515d0cf57"],
     "long": ["9780458b1263cf31", "730ff985bd585acd", "76bcce5b92cc2c56"],
     "gpt2": ["08666193733230ae", "afddb1ee717ad525", "653505dfb02880a1"],
+}
+
+# The same three results by arithmetic, six digits of each. With no tokenizer, int8 calibrates on samples.
+LOW_HASHES = {
+    "plain": {"f16": "a7af794ac7aac0fb2c", "int8": "e585cc581941712e86", "narrow": "0d160388a76a78c791"},
+    "ragged": {"f16": "416bc5a72a2c16339a", "int8": "2e7173d80af01aee87", "narrow": "85aaaef6c3276e14c2"},
+    "wide": {"f16": "6631ed69e6668e32ef", "int8": "e7ca22aca3a1317a4d", "narrow": "765d149039f872a828"},
+    "long": {"f16": "ee86d5ff4ffb7841b5", "int8": "a145682c13829dab74", "narrow": "0d7be578cbcc89bf41"},
 }
 
 
@@ -49,6 +57,27 @@ def test_a_tiny_model_over_its_whole_context(name, backend, tmp_path):
     ids = whole_context(weights.config)
     with gpt2asm.load(tiny.write_llmc(tmp_path / "tiny.bin", weights), backend=backend) as model:
         assert hashes(model, ids) == HASHES[name]
+
+
+@pytest.fixture(scope="module", params=SHAPES)
+def tiny_model(request, tmp_path_factory):
+    """A name and a file. The backends share it, so that it is calibrated once."""
+    weights = tiny.random_weights(**SHAPES[request.param])
+    return request.param, tiny.write_llmc(tmp_path_factory.mktemp("bits") / "tiny.bin", weights)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_a_tiny_model_in_low_precision(tiny_model, every_backend, precision):
+    name, path = tiny_model
+    # The wide model would take long to sample under emulation.
+    ids = (
+        tiny.write_tokens(path.with_name("ids.bin"), range(256))
+        if (name, precision) == ("wide", "int8")
+        else None
+    )
+    with gpt2asm.load(path, precision=precision, backend=every_backend, calibration=ids) as model:
+        found = "".join(digest[:6] for digest in hashes(model, whole_context(model.config)))
+    assert found == LOW_HASHES[name][choose_backend(every_backend).schemes[precision].arithmetic]
 
 
 @pytest.mark.real
