@@ -1,5 +1,6 @@
 """`gpt2asm check`, and the gate in front of an unproven backend."""
 
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -46,11 +47,32 @@ def test_every_backend_passes(capsys):
     assert capsys.readouterr().out.splitlines() == lines
 
 
+def test_the_backends_share_out_every_case_once():
+    available = available_backends()
+    run = Counter((backend.suffix, case) for backend in available for case in answers.all_cases(backend))
+    assert run == {
+        (backend.suffix, case): 1 for backend in available for case in answers.backend_cases(backend)
+    }
+
+
+@pytest.mark.parametrize("broken", ["fp16", "int8"])
+def test_the_gate_covers_the_precision_in_use(unproven, broken, monkeypatch):
+    convert, function = WORKING.schemes[broken].convert, library.function
+    monkeypatch.setattr(
+        library, "function", lambda name: (lambda *_: 0) if name == convert else function(name)
+    )
+    assert gate.fault_of("untried", "fp32") is None
+    for precision in broken, None:
+        with pytest.raises(gpt2asm.Error, match=f"{convert} got Convert"):
+            gate.trusted_backend("untried", precision)
+
+
 def test_a_wrong_kernel_is_named(broken_gelu, capsys):
     assert main(["check"]) == 1
     out, error = capsys.readouterr()
     named = [line.split()[0] for line in out.splitlines() if line.startswith(" ")]
-    assert named == [f"gelu_{backend.suffix}" for backend in available_backends()]
+    kernel_sets = {backend.suffix: backend for backend in available_backends()}
+    assert named == [f"gelu_{backend.suffix}" for backend in kernel_sets.values()]
     assert error.startswith("gpt2asm: the check failed on this CPU: gelu_")
     assert error.count("\n") == 1
 

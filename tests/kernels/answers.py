@@ -5,10 +5,11 @@ To rewrite that file:  GPT2A_REWRITE_ANSWERS=1 nox -s test-native -- -k shipped_
 
 from functools import singledispatch
 
-from gpt2asm._check import cases
+from gpt2asm._check import cases, linear
 from gpt2asm._check.whole_pass import WholePass
 
 from . import model
+from .forward import forward
 
 
 @singledispatch
@@ -27,14 +28,23 @@ def _(case: cases.Layernorm):
 
 
 @expected.register
-def _(case: cases.Matmul):
-    x, weight, bias = case.inputs.values()
-    return {"out": model.matmul(x, weight[:, case.column :], bias[case.column :], case.arithmetic)}
+def _(case: linear.Convert):
+    if case.arithmetic != "int8":
+        return {"values": model.round_half(case.inputs["x"])}
+    rows = model.quantise(**case.inputs)
+    return {"values": rows[:, :-1], "scales": rows[:, -1]}
+
+
+@expected.register
+def _(case: linear.Matmul):
+    return {"out": model.matmul(**case.inputs, arithmetic=case.arithmetic)[:, case.column :]}
 
 
 @expected.register
 def _(case: cases.Output):
     sums, old = case.inputs["sums"], case.inputs["old"]
+    if case.offsets:
+        return {"out": sums + old[:, :1]}
     return {
         "out": {"store": sums, "gelu": model.gelu(sums), "residual": model.residual(old, sums)}[case.kernel]
     }
@@ -65,6 +75,6 @@ def _(case: cases.Sampler):
 
 @expected.register
 def _(case: WholePass):
-    logits = model.forward(case.weights(), case.inputs["tokens"])
-    head = model.head(logits, case.inputs["targets"])
+    logits, centred = forward(case.weights(), case.inputs["tokens"], case.arithmetic, case.moments())
+    head = model.head(centred, case.inputs["targets"])
     return {"logits": logits, "logprobs": head["logprobs"], "top": head["top"]}

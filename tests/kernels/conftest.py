@@ -1,22 +1,51 @@
-"""Fixtures that follow the table of backends, so that a new row is tested at once."""
+"""Fixtures that follow the table of backends: a new row is tested at once, and a shared kernel only once."""
 
 import pytest
 
 from gpt2asm._engine import cpu
 from gpt2asm._engine.backends import BACKENDS
 
+# Later rows need less of the CPU, so they stand for the kernels that they share with earlier ones.
+KERNEL_SETS = {(backend.suffix, backend.tiles["f32"]): backend for backend in BACKENDS}
+MODES = {
+    (backend.suffix, scheme): (backend, precision)
+    for backend in BACKENDS
+    for precision, scheme in backend.schemes.items()
+}
 
-@pytest.fixture(params=BACKENDS, ids=lambda backend: backend.name)
-def backend(request):
-    """Each Backend in the table. In this folder it is the row itself, and not its name."""
-    if missing := request.param.needs - cpu.features():
+
+def require(backend):
+    if missing := backend.needs - cpu.features():
         pytest.skip(f"this CPU lacks {', '.join(sorted(missing))}")
+
+
+@pytest.fixture(params=KERNEL_SETS.values(), ids=lambda backend: backend.name)
+def backend(request):
+    """A Backend for each set of the kernels that no Scheme names. Here it is the row itself, not its name."""
+    require(request.param)
     return request.param
 
 
-@pytest.fixture(params=sorted({name for backend in BACKENDS for name in backend.tiles}))
-def arithmetic(request, backend):
-    """Each arithmetic that `backend` has tiles for."""
-    if request.param not in backend.tiles:
-        pytest.skip(f"the {backend.name} backend has no {request.param} tiles")
+@pytest.fixture
+def mode(request):
+    """A Backend, and the name of one of its precisions."""
+    require(request.param[0])
     return request.param
+
+
+@pytest.fixture
+def scheme(mode):
+    backend, precision = mode
+    return backend.schemes[precision]
+
+
+def pytest_generate_tests(metafunc):
+    """Give `mode` each distinct Scheme, or those whose arithmetic is in the test's `arithmetics`."""
+    if "mode" in metafunc.fixturenames:
+        wanted = getattr(metafunc.function, "arithmetics", None)
+        modes = {
+            f"{mode[0].name}-{scheme.tiles}": mode
+            for (_, scheme), mode in MODES.items()
+            if wanted is None or scheme.arithmetic in wanted
+        }
+        metafunc.parametrize("mode", modes.values(), ids=list(modes), indirect=True)

@@ -1,4 +1,4 @@
-"""tests/native/model.c on NumPy arrays, and a forward pass composed from it."""
+"""tests/native/model.c on NumPy arrays."""
 
 import ctypes
 import math
@@ -12,7 +12,7 @@ CHUNK = 384
 
 def _argument(value):
     if isinstance(value, np.ndarray):
-        assert value.dtype in (np.float32, np.int32)
+        assert value.dtype in (np.float32, np.int32, np.int8)
         return np.ascontiguousarray(value).ctypes.data_as(ctypes.c_void_p)  # which keeps a copy alive
     return ctypes.c_float(value) if isinstance(value, (float, np.floating)) else ctypes.c_long(value)
 
@@ -40,13 +40,24 @@ def layernorm(x, gain, bias, epsilon):
     return _by_row("layernorm", len(gain), [(row, gain, bias, len(gain), epsilon) for row in x])[0]
 
 
-def matmul(x, weight, bias, arithmetic="f32"):
-    weight = np.ascontiguousarray(weight)
-    return _by_row(f"matmul_{arithmetic}", len(bias), [(row, weight, bias, *weight.shape) for row in x])[0]
+def round_half(x):
+    return _by_row("round_half", x.size, [(x, x.size)])[0].reshape(x.shape)
 
 
-def matmul_bound(x, weight, bias, arithmetic):
-    return matmul(x, weight, bias, f"{arithmetic}_bound")
+def quantise(x, centre, smooth):
+    """Each row's whole numbers, and then its scale."""
+    return _by_row("quantise", len(centre) + 1, [(row, centre, smooth, len(row)) for row in x])[0]
+
+
+def matmul(x, weight, bias, arithmetic="f32", **int8):
+    """The conversion and the product. int8 also takes `centre`, `smooth` and the weights' `scales`."""
+    matrix = [np.ascontiguousarray(weight)]
+    if arithmetic == "int8":
+        x, matrix = quantise(x, int8["centre"], int8["smooth"]), [*matrix, int8["scales"]]
+    elif arithmetic != "f32":
+        x, matrix = round_half(x), [round_half(weight)]
+    name = "matmul_f32" if arithmetic == "f16" else f"matmul_{arithmetic}"
+    return _by_row(name, len(bias), [(row, *matrix, bias, *weight.shape) for row in x])[0]
 
 
 def gelu(x):
@@ -84,22 +95,3 @@ def weigh(logits, scale):
 
 def draw(weights, coins):
     return np.array([_call("draw", row, len(row), coin) for row, coin in zip(weights, coins, strict=True)])
-
-
-def forward(weights, tokens):
-    """The logits after each token."""
-    config = weights.config
-
-    def norm(x, layer):
-        return layernorm(x, layer.gain, layer.bias, config.layer_norm_epsilon)
-
-    def linear(x, layer):
-        return matmul(x, layer.weight, layer.bias)
-
-    x = embed(weights.wte, weights.wpe, tokens, range(len(tokens)))
-    for block in weights.blocks:
-        qkv = linear(norm(x, block.ln1), block.qkv).reshape(len(x), 3, config.n_head, config.head_size)
-        attended = np.hstack([attention(*one_head) for one_head in qkv.transpose(2, 1, 0, 3)])
-        x = residual(x, linear(attended, block.attproj))
-        x = residual(x, linear(gelu(linear(norm(x, block.ln2), block.fc)), block.fcproj))
-    return matmul(norm(x, weights.lnf), weights.head.T, np.zeros(config.vocab_size, np.float32))

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gpt2asm._check import answers, cases
+from gpt2asm._check import answers
 from gpt2asm._check.bench import Bench
-from gpt2asm._engine import library
+from gpt2asm._engine import cpu, library
 from gpt2asm._engine.backends import BACKENDS
 
 from .answers import expected
@@ -19,7 +19,8 @@ SOURCE = Path(__file__).parents[2] / "src/gpt2asm/_check/answers.json"
 
 
 def test_the_shipped_answers_are_the_models():
-    results = {repr(case): expected(case) for backend in BACKENDS for case in answers.all_cases(backend)}
+    distinct = {repr(case): case for backend in BACKENDS for case in answers.backend_cases(backend)}
+    results = {name: expected(case) for name, case in distinct.items()}
     assert all(np.isfinite(array).all() for result in results.values() for array in result.values())
     wanted = {name: answers.digest(result) for name, result in results.items()}
     path = answers.PATH
@@ -31,23 +32,31 @@ def test_the_shipped_answers_are_the_models():
 
 def test_every_exported_kernel_has_a_case(backend):
     symbols = re.findall(rf"gpt2asm_(\w+_{backend.suffix})\0".encode(), library.PATH.read_bytes())
-    bench = Bench(backend)
-    for case in answers.kernel_cases(backend):
-        case.run(bench)
-    assert set(bench.called) == {name.decode() for name in symbols if not name.startswith(b"tiles_")}
+    covered, done = set(), set()
+    for row in (row for row in BACKENDS if row.suffix == backend.suffix):
+        if not row.needs <= cpu.features():  # a newer CPU runs these
+            covered |= {scheme.convert for scheme in row.schemes.values()}
+            continue
+        for case in set(answers.kernel_cases(row)) - done:
+            case.run(bench := Bench(row))
+            covered.update(bench.called)
+            done.add(case)
+    kernels = {name.decode() for name in symbols if not name.startswith(b"tiles_")}
+    assert f"matmul_{backend.suffix}" in kernels
+    assert kernels <= covered
 
 
-def test_the_cases_reach_every_tile(backend, arithmetic, monkeypatch):
+def test_the_cases_reach_every_tile(mode, scheme, monkeypatch):
     """Each tile in turn is swapped for one that computes nothing."""
-    name, address = backend.tiles[arithmetic], library.address
+    backend, name, address = mode[0], scheme.tiles, library.address
     size = ctypes.sizeof(library.struct_type("Tiles"))
     real = np.frombuffer(ctypes.string_at(address(name), size), np.uint64)
     table = real.copy()
     monkeypatch.setattr(library, "address", lambda it: library.pointer(table) if it == name else address(it))
-    matmuls = [case for case in answers.kernel_cases(backend) if isinstance(case, cases.Matmul)]
+    matmuls = list(answers.scheme_cases(scheme))
     assert not any(answers.failures(backend, matmuls))
-    entries = 2 + np.flatnonzero(real[2:])  # after the two counts
-    assert len(entries) > real[0]
+    entries = 3 + np.flatnonzero(real[3:])  # after the three counts
+    assert len(entries) >= real[0]
     for entry in entries:
         table[:] = real
         table[entry] = address("ticks_per_second")

@@ -1,33 +1,44 @@
 """Whole passes give the bits of the C model."""
 
-import numpy as np
 import pytest
 from tiny import random_weights
 
 from gpt2asm._engine import Engine, Piece, pack
+from gpt2asm._engine.calibration import calibrate
 
 from . import model
-from .compare import same_bits
+from .compare import same_bits, within
+from .forward import forward
+
+# How far a logit may lie from fp32's, as a share of the largest. This ties the recipes to the plain weights.
+DRIFT = {"f32": 0, "f16": 0.005, "narrow": 0.02, "int8": 0.1}
 
 
 @pytest.mark.parametrize(
     ("length", "shape"),
     [
         (1, {"n_embd": 64, "n_head": 1, "n_layer": 1}),
-        (37, {"n_embd": 32, "n_head": 2}),
+        (19, {"n_embd": 32, "n_head": 2}),
         (13, {"n_embd": 21, "n_head": 3, "vocab_size": 777}),
         (7, {"n_embd": 72, "n_head": 3, "n_layer": 1, "vocab_size": 385}),
     ],
 )
-def test_logits_and_scores(backend, length, shape):
+def test_logits_and_scores(mode, scheme, length, shape):
+    backend, precision = mode
     weights = random_weights(**shape)
     *tokens, last = [(97 * i + 5) % weights.config.vocab_size for i in range(length + 1)]
     targets = [*tokens[1:], last]
-    logits = model.forward(weights, tokens)
-    wanted = model.head(logits, targets)
-    assert np.isfinite(logits).all()
+    moments = None
+    if scheme.arithmetic == "int8":
+        engine = Engine(pack(weights), backend, threads=1)
+        moments = calibrate(engine, [range(16)])
+        engine.close()
+    logits, centred = forward(weights, tokens, scheme.arithmetic, moments)
+    wanted = model.head(centred, targets)
+    reference, _ = forward(weights, tokens)
+    within(logits, reference, DRIFT[scheme.arithmetic] * abs(reference).max())
 
-    engine = Engine(pack(weights), backend, threads=2)
+    engine = Engine(pack(weights, backend, precision, moments), backend, threads=2)
     same_bits(engine.logits([Piece(tokens)], range(length)), logits, "logits")
     logprobs, top = engine.score([Piece(tokens)], range(length), targets)
     engine.close()

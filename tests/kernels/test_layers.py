@@ -9,6 +9,7 @@ from gpt2asm._check import cases
 from gpt2asm._check.bench import Bench
 
 from . import model
+from .answers import expected
 from .compare import ROUNDING, doubles, matches, same_bits, within
 
 ROWS = [*range(1, 14), 17]  # either side of one tile and of two, up to the tallest
@@ -39,33 +40,13 @@ def test_layernorm(backend):
         within(out, centred / deviation * gain + bias, (case.channels / 16 + 10) * ROUNDING * size, case)
 
 
-def check_matmul(backend, case):
-    x, weight, bias = case.inputs.values()
-    operands = x, weight[:, case.column :], bias[case.column :]
-    out = model.matmul(*operands, case.arithmetic)
-    matches(backend, case, out=out)
-    x, weight, bias = (operand.astype(np.float64) for operand in operands)
-    within(
-        out, np.einsum("rk,kc->rc", x, weight) + bias, model.matmul_bound(*operands, case.arithmetic), case
-    )
-
-
-@pytest.mark.parametrize("rows", ROWS)
-def test_matmul(backend, arithmetic, rows):
-    for panels in range(1, 10) if rows <= 2 else (1, 4, 5 + rows % 5):  # few rows may take wide tiles
-        check_matmul(backend, cases.Matmul(arithmetic, rows, 16 * panels, 64, column=64 * (panels % 2)))
-
-
-def test_matmul_of_deep_tall_and_ragged_blocks(backend, arithmetic):
-    sliced = (1, 64, 2048), (7, 16, 1536)
-    for shape in *sliced, (1, 81, 768), (7, 1, 192), (3, 63, 128), (2, 384, 64), (backend.row_block, 17, 64):
-        check_matmul(backend, cases.Matmul(arithmetic, *shape))
-
-
 def test_store(backend):
     for columns in 1, 7, 15, 16, 17, 63, 64, 65, 384:
         case = cases.Output("store", 1 + columns % 3, columns)
+        case.inputs["sums"][0, 0] = -0.0
         matches(backend, case, out=case.inputs["sums"])
+        case = cases.Output("store", 1 + columns % 3, columns, offsets=True)
+        matches(backend, case, **expected(case))
 
 
 def test_residual(backend):

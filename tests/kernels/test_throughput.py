@@ -22,9 +22,17 @@ class Tile(NamedTuple):
     mnemonic: str  # a pattern for the instructions that do the work
     peak: float  # how many of them the core can start in a cycle
     least: float = 0.95
+    trips: int | None = None  # of the inner loop, where the loop around it is measured too
 
 
-TILES = [Tile("tile_f32_5", "aarch64", "neoverse-v1", "fmla", peak=4)]
+TILES = [
+    Tile("tile_f32_5", "aarch64", "neoverse-v1", "fmla", peak=4),
+    Tile("tile_int8_dot_5", "aarch64", "neoverse-v1", "sdot", peak=4),
+    Tile("tile_int8_i8mm_6", "aarch64", "neoverse-v1", "smmla", peak=4),
+    # A chain of 64 k is a first eight, seven turns of the inner loop, and a fold.
+    Tile("tile_narrow_fp16_5", "aarch64", "neoverse-v1", "fmla|fmul", peak=4, least=0.85, trips=7),
+    Tile("tile_narrow_fhm_5", "aarch64", "neoverse-v1", "fmla|fmul", peak=4, least=0.85, trips=7),
+]
 
 
 def llvm(tool, *arguments, text=None):
@@ -32,16 +40,21 @@ def llvm(tool, *arguments, text=None):
     return subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
 
 
-def innermost_loops(symbol):
-    """The instructions of each loop that has no other inside it."""
+def loops(symbol, trips):
+    """The instructions of each innermost loop; or with `trips`, of each loop around one, as they are run."""
     listing = llvm("llvm-objdump", f"--disassemble-symbols={symbol}", "--no-show-raw-insn", library.PATH)
     code = {int(at, 16): line for at, line in re.findall(r"^ *([0-9a-f]+):\s+(.+)$", listing, re.MULTILINE)}
-    branch, previous = re.compile(r"0x([0-9a-f]+) <.*"), -1
+    branch, inner = re.compile(r"0x([0-9a-f]+) <.*"), [-1]
     for end, line in code.items():
         if (target := branch.search(line)) and (start := int(target[1], 16)) <= end:
-            if start > previous:
-                yield [branch.sub("top", code[at]) for at in code if start <= at <= end]
-            previous = end
+            run = [at for at in code if start <= at <= end]
+            if nested := start <= inner[-1]:
+                again = run.index(inner[0])
+                run[again:again] = inner * ((trips or 1) - 1)
+            else:
+                inner = run
+            if nested == bool(trips):
+                yield [branch.sub("top", code[at]) for at in run]
 
 
 @pytest.mark.one_cpu
@@ -53,7 +66,7 @@ def test_the_inner_loop_is_near_the_peak(tile):
     def work(loop):
         return sum(bool(re.match(rf"(?:{tile.mnemonic})\s", line)) for line in loop)
 
-    loop = max(innermost_loops(tile.symbol), key=work)
+    loop = max(loops(tile.symbol, tile.trips), key=work)
     options = f"-mtriple={tile.machine}", f"-mcpu={tile.cpu}", f"-iterations={TURNS}"
     report = llvm("llvm-mca", *options, text="\n".join(["top:", *loop, ""]))
     cycles = int(re.search(r"Total Cycles:\s+(\d+)", report)[1]) / TURNS

@@ -9,7 +9,7 @@
 #define sqrtf __builtin_sqrtf
 #define fma   __builtin_fma
 
-enum { LANES = 16, CHUNK = 384 };
+enum { LANES = 16, BLOCK = 64, CHUNK = 384 };
 
 // ---- Sums and maxima ------------------------------------------------------------------------------
 
@@ -79,18 +79,63 @@ void layernorm(float *out, const float *x, const float *gain, const float *bias,
     for (long c = 0; c < n; c++) out[c] = fmaf(out[c] * scale, gain[c], bias[c]);
 }
 
-// Each arithmetic has two functions of one row x and a weight of [depth][columns]. matmul_<name> gives the
-// results, and matmul_<name>_bound how far each may lie from the exact one.
+// Each matmul takes one row x, and a weight of [depth][columns]. Wide fp16 is this one, after round_half.
 void matmul_f32(float *out, const float *x, const float *weight, const float *bias, long depth, long columns) {
     for (long c = 0; c < columns; c++) out[c] = chain(bias[c], x, weight + c, columns, depth);
 }
 
-void matmul_f32_bound(float *out, const float *x, const float *weight, const float *bias, long depth,
-                      long columns) {
+// The nearest fp16 value, with ties to even. Adding `rounder` pushes out all that lies below its last place.
+static double half(double x) {
+    union { double value; uint64_t bits; } rounder = {__builtin_fabs(x)};
+    if (rounder.value >= 65520) return x * __builtin_inf();
+    if (rounder.value < 0x1p-14) rounder.value = 0x1p-14;
+    rounder.bits = ((rounder.bits >> 52) + 52 - 10) << 52;
+    return __builtin_copysign(__builtin_fabs(x) + rounder.value - rounder.value, x);
+}
+
+void round_half(float *out, const float *x, long n) {
+    for (long i = 0; i < n; i++) out[i] = half(x[i]);
+}
+
+// For x and weights that are fp16 values. Each multiply-add rounds once: the double is exact, unless it
+// overflows fp16 or the product is under 2^-30 of the fp16 value that it joins, and so far from any tie.
+void matmul_narrow(float *out, const float *x, const float *weight, const float *bias, long depth,
+                   long columns) {
     for (long c = 0; c < columns; c++) {
-        float magnitude = fabsf(bias[c]);
-        for (long k = 0; k < depth; k++) magnitude += fabsf(x[k] * weight[k * columns + c]);
-        out[c] = depth * 0x1p-24f * magnitude;
+        out[c] = bias[c];
+        for (long first = 0; first < depth; first += BLOCK) {
+            double sum = -0.0;
+            for (long k = first; k < first + BLOCK; k++)
+                sum = half((double)x[k] * weight[k * columns + c] + sum);
+            out[c] += (float)sum;
+        }
+    }
+}
+
+// Centre, smooth, rotate and round a finite row. Writes n whole numbers, and then their scale.
+void quantise(float *out, const float *x, const float *centre, const float *smooth, long n) {
+    for (long k = 0; k < n; k++) out[k] = (x[k] - centre[k]) * smooth[k];
+    for (long distance = 1; distance < BLOCK; distance *= 2)
+        for (long k = 0; k < n; k++)
+            if (!(k & distance)) {
+                float a = out[k], b = out[k + distance];
+                out[k] = a + b;
+                out[k + distance] = a - b;
+            }
+    float limit = 0x1p-64f;
+    for (long k = 0; k < n; k++)
+        if (fabsf(out[k]) > limit) limit = fabsf(out[k]);
+    for (long k = 0; k < n; k++) out[k] = out[k] * (127 / limit) + 0x1.8p23f - 0x1.8p23f;
+    out[n] = limit / 127;
+}
+
+// For a row that `quantise` wrote.
+void matmul_int8(float *out, const float *x, const int8_t *weight, const float *scales, const float *bias,
+                 long depth, long columns) {
+    for (long c = 0; c < columns; c++) {
+        int64_t sum = 0;
+        for (long k = 0; k < depth; k++) sum += (int)x[k] * weight[k * columns + c];
+        out[c] = fmaf(sum, x[depth] * scales[c], bias[c]);
     }
 }
 

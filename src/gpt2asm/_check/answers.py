@@ -1,7 +1,7 @@
 """The known answers: the cases that a backend must get right, and hashes of the C model's results.
 
 To add a kernel, list a case of it here and give its result in tests/kernels/answers.py, which also tells how
-to rewrite answers.json. A new arithmetic is listed as soon as a backend has tiles for it.
+to rewrite answers.json. A new Scheme is listed as soon as a backend has it.
 """
 
 from __future__ import annotations
@@ -13,11 +13,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from gpt2asm._check import cases
+from gpt2asm._check import cases, linear
 from gpt2asm._check.bench import Bench, StrayWriteError
 from gpt2asm._check.case import Arrays, Case
 from gpt2asm._check.whole_pass import WholePass
-from gpt2asm._engine import Backend
+from gpt2asm._engine import Backend, available_backends
+from gpt2asm._engine.backends import Scheme
 
 PATH = Path(__file__).with_name("answers.json")
 
@@ -35,15 +36,24 @@ class Failure(NamedTuple):
         return f"{self.kernels} got {self.case} wrong"
 
 
-def kernel_cases(backend: Backend) -> Iterator[Case]:
-    """Cases that reach every kernel and tile. Keep them small: an unproven backend runs them at load."""
+def scheme_cases(scheme: Scheme) -> Iterator[Case]:
+    """Cases that reach a scheme's conversion and every one of its tiles."""
+    if scheme.convert:
+        yield linear.Convert(scheme, 4, 128)
+    for rows in *range(1, _TILE_ROWS + 1), 17:
+        yield linear.Matmul(scheme, rows, _EVERY_WIDTH, depth=64, column=64 * (rows == 1))
+    yield linear.Matmul(scheme, 2, 16, depth=1280, column=0)  # floats take it in two slices
+
+
+def kernel_cases(backend: Backend, precision: str | None = None) -> Iterator[Case]:
+    """Cases for each kernel of one precision, or of all. Keep them small: the gate runs them at load."""
     yield cases.Embed(3, 65)
     yield cases.Layernorm(3, 100)
-    for arithmetic in backend.tiles:
-        for rows in *range(1, _TILE_ROWS + 1), 17:
-            yield cases.Matmul(arithmetic, rows, _EVERY_WIDTH, depth=64, column=64 * (rows == 1))
-        yield cases.Matmul(arithmetic, 2, 16, depth=1280, column=0)  # in two slices
+    for name, scheme in backend.schemes.items():
+        if precision is None or name in (precision, "fp32"):  # attention is always in fp32
+            yield from scheme_cases(scheme)
     yield cases.Output("store", 2, 95)
+    yield cases.Output("store", 3, 35, offsets=True)
     yield cases.Output("residual", 2, 80)
     yield cases.Output("gelu", 3, 80, reach=16.0)
     yield cases.Route(3, 64, 80)
@@ -54,9 +64,22 @@ def kernel_cases(backend: Backend) -> Iterator[Case]:
         yield cases.Sampler(4, 99, scale=0.5, ties=ties, prune=3)
 
 
+def backend_cases(backend: Backend) -> list[Case]:
+    """The kernels one by one, and then together in each precision."""
+    passes = (WholePass(scheme, rows=37, threads=3) for scheme in backend.schemes.values())
+    return [*kernel_cases(backend), *passes]
+
+
 def all_cases(backend: Backend) -> list[Case]:
-    """The kernels one by one, and then together."""
-    return [*kernel_cases(backend), WholePass(rows=37, threads=3)]
+    """A backend's share of a check of this CPU: what no slower backend runs on the very same kernels."""
+    available = available_backends()
+    shared = {
+        case
+        for slower in available[available.index(backend) + 1 :]
+        if (slower.suffix, slower.tiles["f32"]) == (backend.suffix, backend.tiles["f32"])
+        for case in backend_cases(slower)
+    }
+    return [case for case in backend_cases(backend) if case not in shared]
 
 
 def digest(outputs: Arrays) -> str:

@@ -5,15 +5,25 @@ from __future__ import annotations
 import hashlib
 import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from gpt2asm._check.bench import Array, Bench
+from gpt2asm._engine.backends import Scheme
+from gpt2asm._engine.memory import GROUP, round_up
 
 Arrays = dict[str, Array]
 
 FIRST_ROW = 2  # blocks begin here, so that a kernel which ignores its `row` is found out
+
+
+def padded(array: Array) -> Array:
+    """The last axis, filled out with zeros to whole groups of channels."""
+    out = np.zeros((*array.shape[:-1], round_up(array.shape[-1], GROUP)), array.dtype)
+    out[..., : array.shape[-1]] = array
+    return out
 
 
 class Case(ABC):
@@ -48,3 +58,14 @@ class Case(ABC):
         if ties:
             return -1 - self.integers("logits", 5, rows, ids).astype(np.float32)
         return self.floats("logits", rows, ids, reach=8) - np.float32(9)
+
+
+@dataclass(frozen=True)
+class SchemeCase(Case):
+    """A problem for one Scheme. Its repr has only the arithmetic, which decides the answer."""
+
+    scheme: Scheme = field(repr=False)
+    arithmetic: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "arithmetic", self.scheme.arithmetic)

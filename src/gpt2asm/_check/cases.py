@@ -1,32 +1,22 @@
-"""A case for each kernel. The tests compare them with the scalar model, tests/native/model.c."""
+"""A case for each kernel that every precision shares. The tests compare them with tests/native/model.c."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gpt2asm._check.bench import Array, Bench
-from gpt2asm._check.case import FIRST_ROW, Arrays, Case
+from gpt2asm._check.case import FIRST_ROW, Arrays, Case, padded
 from gpt2asm._engine import library
 from gpt2asm._engine.library import struct
 from gpt2asm._engine.memory import GROUP, LANES, round_up, row_floats
-from gpt2asm._engine.pack import panels
-from gpt2asm._engine.plan import matmul_operands
 from gpt2asm._engine.workspace import HEAD_CHUNK
 
 _LAYERS = 2  # in a cache; the cases use the last
 _SPAN_TOTALS = 32  # floats at the start of attention's scratch
-
-
-def _padded(array: Array) -> Array:
-    """The last axis, filled out with zeros to whole groups of channels."""
-    out = np.zeros((*array.shape[:-1], round_up(array.shape[-1], GROUP)), array.dtype)
-    out[..., : array.shape[-1]] = array
-    return out
 
 
 def _column(bench: Bench, values: Array) -> Array:
@@ -75,7 +65,7 @@ class Embed(Case):
 
     def run(self, bench: Bench) -> Arrays:
         given = self.inputs
-        wte, wpe = (bench.copy(_padded(given[name])) for name in ("wte", "wpe"))
+        wte, wpe = (bench.copy(padded(given[name])) for name in ("wte", "wpe"))
         rows = _table(bench, "Row", self.rows, token=given["tokens"], position=given["positions"])
         out = bench.blank(len(rows), row_floats(self.channels))
         width = wte.shape[1]
@@ -105,8 +95,8 @@ class Layernorm(Case):
 
     def run(self, bench: Bench) -> Arrays:
         given = self.inputs
-        source = bench.rows(_padded(given["x"][::-1]))
-        live = bench.copy(_padded(np.ones(self.channels, np.float32)))
+        source = bench.rows(padded(given["x"][::-1]))
+        live = bench.copy(padded(np.ones(self.channels, np.float32)))
         out = bench.blank(FIRST_ROW + self.rows, source.shape[1])
         args = struct(
             "Layernorm",
@@ -114,8 +104,8 @@ class Layernorm(Case):
             input=source,
             stride=out.strides[0],
             picks=_column(bench, np.arange(self.rows, dtype=np.int64)[::-1]),
-            gain=bench.copy(_padded(given["gain"])),
-            bias=bench.copy(_padded(given["bias"])),
+            gain=bench.copy(padded(given["gain"])),
+            bias=bench.copy(padded(given["bias"])),
             live=live,
             channels=len(live),
             count=self.channels,
@@ -126,43 +116,6 @@ class Layernorm(Case):
         return {"out": block[:, : self.channels], "padding": block[:, self.channels :]}
 
 
-def _lay_out_f32(bench: Bench, x: Array, weight: Array, bias: Array) -> dict[str, Any]:
-    weights = bench.copy(panels(weight)[: len(bias) // LANES])
-    return matmul_operands(bench.rows(x, FIRST_ROW), weights, bench.copy(bias))
-
-
-# For each key of Backend.tiles: from plain operands in whole panels to the fields of a Matmul.
-MATMUL_LAYOUTS: dict[str, Callable[[Bench, Array, Array, Array], dict[str, Any]]] = {"f32": _lay_out_f32}
-
-
-@dataclass(frozen=True)
-class Matmul(Case):
-    """A block that begins at `column`. That and `depth` are multiples of 64."""
-
-    arithmetic: str
-    rows: int
-    columns: int
-    depth: int
-    column: int = GROUP
-
-    def generate(self) -> Arrays:
-        width = self.column + round_up(self.columns, LANES)
-        return {
-            "x": self.floats("x", self.rows, self.depth),
-            "weight": self.floats("weight", self.depth, width),
-            "bias": self.floats("bias", width),
-        }
-
-    def run(self, bench: Bench) -> Arrays:
-        given = self.inputs
-        fields = MATMUL_LAYOUTS[self.arithmetic](bench, given["x"], given["weight"], given["bias"])
-        args = struct("Matmul", tiles=library.address(bench.backend.tiles[self.arithmetic]), **fields)
-        scratch = bench.scratch(self.rows, row_floats(self.columns))
-        sums = scratch[:, : round_up(self.columns, LANES)]
-        bench.run("matmul", args, scratch, (FIRST_ROW, self.rows, self.column, self.columns), [sums])
-        return {"out": sums}
-
-
 @dataclass(frozen=True)
 class Output(Case):
     """`store`, `gelu` or `residual`, into a matrix that ends where the block does."""
@@ -171,6 +124,7 @@ class Output(Case):
     rows: int
     columns: int
     reach: float = 8.0
+    offsets: bool = False  # for `store` to add: the first of each row of "old"
 
     def generate(self) -> Arrays:
         shape = self.rows, self.columns
@@ -182,6 +136,9 @@ class Output(Case):
         if self.kernel == "residual":
             block[...] = self.inputs["old"]
         args, scratch = struct("Output", out=out, stride=out.strides[0]), bench.sums(self.inputs["sums"])
+        if self.offsets:
+            offsets = bench.rows(self.inputs["old"][:, :1], FIRST_ROW)
+            args.offsets, args.offset_stride = library.pointer(offsets), offsets.strides[0]
         bench.run(self.kernel, args, scratch, (FIRST_ROW, self.rows, GROUP, self.columns), [block])
         return {"out": block}
 

@@ -5,15 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gpt2asm._check.bench import Bench
-from gpt2asm._check.case import Arrays, Case
+from gpt2asm._check.case import Arrays, SchemeCase
 from gpt2asm._engine import Engine, Piece, pack
+from gpt2asm._engine.memory import GROUP, round_up
+from gpt2asm._engine.recipes import Moments
 from gpt2asm._weights import Block, Config, Linear, Norm, Weights
 
 _CONFIG = Config(vocab_size=400, context_length=64, n_layer=1, n_head=2, n_embd=32, n_inner=128, eot_token=0)
 
 
 @dataclass(frozen=True)
-class WholePass(Case):
+class WholePass(SchemeCase):
     """The logits and scores of a tiny model."""
 
     rows: int
@@ -46,9 +48,21 @@ class WholePass(Case):
         wpe = self.floats("wpe", _CONFIG.context_length, width)
         return Weights(_CONFIG, wte, wpe, (block,), norm("lnf"), wte)
 
+    def moments(self) -> dict[str, Moments] | None:
+        """What int8 needs in place of a calibration."""
+        if self.arithmetic != "int8":
+            return None
+        depths = dict.fromkeys(("0.qkv", "0.attproj", "0.fc", "head"), round_up(_CONFIG.n_embd, GROUP))
+        return {
+            name: Moments(self.floats(f"{name} mean", depth), abs(self.floats(f"{name} deviation", depth)))
+            for name, depth in (depths | {"0.fcproj": _CONFIG.n_inner}).items()
+        }
+
     def run(self, bench: Bench) -> Arrays:
         pieces, picks = [Piece(self.inputs["tokens"])], range(self.rows)
-        engine = Engine(pack(self.weights()), bench.backend, self.threads)
+        backend = bench.backend
+        precision = next(name for name, scheme in backend.schemes.items() if scheme == self.scheme)
+        engine = Engine(pack(self.weights(), backend, precision, self.moments()), backend, self.threads)
         try:
             logprobs, top = engine.score(pieces, picks, self.inputs["targets"])
             return {"logits": engine.logits(pieces, picks), "logprobs": logprobs, "top": top}

@@ -1,0 +1,118 @@
+"""The cases of a linear layer in any Scheme: the conversion of its input, and its matmul."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpt2asm._check.bench import Array, Bench
+from gpt2asm._check.case import FIRST_ROW, Arrays, SchemeCase, padded
+from gpt2asm._engine import library
+from gpt2asm._engine.backends import Scheme
+from gpt2asm._engine.layouts import LAYOUTS
+from gpt2asm._engine.library import struct
+from gpt2asm._engine.memory import GROUP, LANES, round_up, row_floats
+from gpt2asm._engine.plan import matmul_operands
+
+_RUN = 8  # bytes of one row, before as many of its partner's
+
+
+def _places(scheme: Scheme, out: Array, row: int, depth: int) -> list[Array]:
+    """Where a converted row lies: its values, and in int8 its scale with anything that follows it."""
+    if scheme.arithmetic != "int8":
+        return [out[row, :depth]]
+    if scheme.layout == "int8x8":  # rows come in pairs
+        pair, which = out.reshape(len(out) // 2, -1)[row // 2], row % 2
+        return [pair[: 2 * depth].reshape(-1, 2, _RUN)[:, which], pair[2 * depth :][4 * which :][:4]]
+    return [out[row, :depth], out[row, depth : depth + 4]]  # four elements: as int16, a total too
+
+
+@dataclass(frozen=True)
+class _Rows(SchemeCase):
+    """What the two cases share: rows of input, and their conversion."""
+
+    rows: int
+
+    def _generate_rows(self, depth: int) -> Arrays:
+        given = {"x": self.floats("x", self.rows, depth)}
+        if self.arithmetic == "int8":
+            given["centre"] = self.floats("centre", depth, reach=0.5)
+            given["smooth"] = self.floats("smooth", depth) + np.float32(1.5)
+        return given
+
+    def _convert(self, bench: Bench, first: int) -> tuple[Array, list[list[Array]]]:
+        """The buffer that a matmul reads, and the places in it of each row from `first` on."""
+        given, scheme = self.inputs, self.scheme
+        source, depth = bench.rows(given["x"], first), given["x"].shape[1]
+        if not scheme.convert:
+            return source, [[row[:depth]] for row in source[first:]]
+        out = bench.blank(round_up(len(source), 2), depth + GROUP, dtype=scheme.input_type)
+        args = struct(
+            "Convert",
+            out=out,
+            out_stride=out.strides[0],
+            input=source,
+            input_stride=source.strides[0],
+            channels=depth,
+            **{name: bench.copy(given[name]) for name in ("centre", "smooth") if name in given},
+        )
+        places = [_places(scheme, out, row, depth) for row in range(first, len(source))]
+        scratch = bench.scratch(depth)
+        writes = [scratch, *(place for row in places for place in row)]
+        bench.run(scheme.convert, args, scratch, (first, self.rows, 0, 1), writes)
+        return out, places
+
+
+@dataclass(frozen=True)
+class Convert(_Rows):
+    """A block that begins at row `first`, which may be the second of a pair. The values return as floats."""
+
+    channels: int
+    first: int = FIRST_ROW + 1
+
+    def generate(self) -> Arrays:
+        return self._generate_rows(self.channels)
+
+    def run(self, bench: Bench) -> Arrays:
+        _, places = self._convert(bench, self.first)
+        values = np.array([row[0].ravel() for row in places], np.float32)
+        if self.arithmetic != "int8":
+            return {"values": values}
+        if self.scheme.input_type == "uint8":
+            values -= 128
+        return {"values": values, "scales": np.array([row[1].view(np.float32)[0] for row in places])}
+
+
+@dataclass(frozen=True)
+class Matmul(_Rows):
+    """The conversion, and then a block that begins at `column`. That and `depth` are multiples of 64."""
+
+    columns: int
+    depth: int
+    column: int = GROUP
+
+    def generate(self) -> Arrays:
+        width = self.column + round_up(self.columns, LANES)
+        given = self._generate_rows(self.depth) | {"bias": self.floats("bias", width)}
+        if self.arithmetic != "int8":
+            return given | {"weight": self.floats("weight", self.depth, width)}
+        weight = (self.integers("weight", 255, self.depth, width) - 127).astype(np.int8)
+        return given | {"weight": weight, "scales": np.abs(self.floats("scales", width, reach=2**-7))}
+
+    def run(self, bench: Bench) -> Arrays:
+        given = self.inputs
+        matrix = (padded(given[name]) for name in ("weight", "scales") if name in given)
+        panels = LAYOUTS[self.scheme.layout](*matrix)
+        strip = panels.shape[2]  # a tile reads and writes whole strips of columns
+        written = round_up(self.columns, strip)
+        end = self.column + written
+        source, _ = self._convert(bench, FIRST_ROW)
+        fields = matmul_operands(
+            source, bench.copy(panels[: end // strip]), bench.copy(padded(given["bias"])[:end])
+        )
+        args = struct("Matmul", tiles=library.address(self.scheme.tiles), **fields)
+        scratch = bench.scratch(self.rows, row_floats(self.columns))
+        block = FIRST_ROW, self.rows, self.column, self.columns
+        bench.run("matmul", args, scratch, block, [scratch[:, :written]])
+        return {"out": scratch[:, : round_up(self.columns, LANES)]}

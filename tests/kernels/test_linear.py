@@ -1,0 +1,196 @@
+"""Each Scheme's conversion and matmul: the C model's bits, which lie within a stated bound of float64."""
+
+import functools
+
+import numpy as np
+import pytest
+
+from gpt2asm._check.bench import Bench
+from gpt2asm._check.linear import Convert, Matmul
+
+from . import model
+from .answers import expected
+from .compare import ROUNDING, doubles, matches, same_bits, within
+
+HALF_ROUNDING, HALF_UNDERFLOW = 2.0**-11, 2.0**-25  # the greatest errors: relative, and among the denormals
+HADAMARD = functools.reduce(np.kron, [np.array([[1, 1], [1, -1]])] * 6)
+
+
+def only(*arithmetics):
+    """Keep a test to the schemes with these arithmetics."""
+
+    def mark(test):
+        test.arithmetics = arithmetics
+        return test
+
+    return mark
+
+
+def product(x, weight):
+    return np.einsum("rk,kc->rc", x, weight)
+
+
+def rotated(case):
+    """The exact input of the rounding to int8, and how far from it a rounded value may be, once scaled."""
+    x, centre, smooth = doubles(case, "x", "centre", "smooth")
+    blocks = ((x - centre) * smooth).reshape(-1, 64)
+    exact = product(blocks, HADAMARD).reshape(x.shape)
+    step = np.maximum(abs(exact).max(1, keepdims=True), 2.0**-64) / 127
+    return exact, 0.501 * step
+
+
+def exact_and_bound(case):
+    x, weight, bias = doubles(case, "x", "weight", "bias")
+    if case.arithmetic == "int8":
+        (x, slack), weight = rotated(case), weight * case.inputs["scales"]
+    size = product(abs(x), abs(weight))
+    bound = case.depth * ROUNDING * (size + abs(bias))
+    if case.arithmetic == "int8":
+        bound += slack * abs(weight).sum(0)
+    elif case.arithmetic != "f32":
+        bound += 2.01 * HALF_ROUNDING * size
+        bound += 1.01 * HALF_UNDERFLOW * (abs(x).sum(1, keepdims=True) + abs(weight).sum(0))
+    if case.arithmetic == "narrow":
+        bound += 64 * HALF_ROUNDING * size + case.depth * HALF_UNDERFLOW
+    return (product(x, weight) + bias)[:, case.column :], bound[:, case.column :]
+
+
+def check(mode, case):
+    wanted = expected(case)
+    matches(mode[0], case, **wanted)
+    return wanted
+
+
+def check_matmul(mode, case):
+    out = check(mode, case)["out"]
+    within(out, *exact_and_bound(case), case)
+    return out
+
+
+def plain(case):
+    """Clear the input, and have it neither centred nor smoothed. Returns it as (row, block, channel)."""
+    case.inputs["x"][:] = 0
+    if case.arithmetic == "int8":
+        case.inputs["centre"][:], case.inputs["smooth"][:] = 0, 1
+    return case.inputs["x"].reshape(case.rows, -1, 64)
+
+
+# Conversions
+
+
+@only("f16", "narrow")
+def test_rounding_to_half(mode, scheme):
+    for shape in (1, 64, 0), (2, 128, 1), (3, 768, 2):
+        check(mode, Convert(scheme, *shape))
+
+
+@only("f16", "narrow")
+def test_rounding_to_half_at_ties_and_at_both_ends_of_the_range(mode, scheme):
+    ties = np.float32([odd * 2.0**power for odd in (1, 3, 2047, 2049, 2051, 4095) for power in range(-27, 7)])
+    near = [np.nextafter(ties, np.float32(0)), ties, np.nextafter(ties, np.float32(np.inf))]
+    values = np.concatenate([*near, np.float32([0, 1e-40, 65504, 3e38, np.inf])])
+    case = Convert(scheme, 2, 640)
+    case.inputs["x"][:, : len(values)] = values, -values
+    with np.errstate(over="ignore"):
+        same_bits(check(mode, case)["values"], case.inputs["x"].astype(np.float16).astype(np.float32))
+
+
+@only("int8")
+def test_quantising(mode, scheme):
+    for shape in (1, 64, 0), (1, 64, 1), (2, 128, 1), (3, 192, 2), (4, 768, 2), (2, 3072, 3):
+        case = Convert(scheme, *shape)
+        values, scales = check(mode, case).values()
+        assert (abs(values).max(1) == 127).all()
+        within(values * scales[:, None].astype(np.float64), *rotated(case), case)
+
+
+@only("int8")
+def test_quantising_sends_ties_to_even(mode, scheme):
+    case = Convert(scheme, 1, 512)
+    plain(case)[0, :, 0] = 127, 0.5, 1.5, 2.5, 126.5, -0.5, -1.5, -125.5  # each fills its block
+    assert (check(mode, case)["values"].reshape(-1, 64).T == [127, 0, 2, 2, 126, 0, -2, -126]).all()
+
+
+@only("int8")
+def test_quantising_rows_of_zeros_and_of_extreme_sizes(mode, scheme):
+    case = Convert(scheme, 5, 128)
+    x = case.inputs["x"] * np.float32([[0], [1e-40], [2.0**-68], [1e-10], [1e36]])
+    plain(case)[:] = x.reshape(5, -1, 64)
+    values, scales = check(mode, case).values()
+    assert not values[:2].any()
+    within(values * scales[:, None].astype(np.float64), *rotated(case))
+
+
+# Matmuls
+
+
+@pytest.mark.parametrize("rows", [(1,), (2,), range(3, 8), (*range(8, 14), 17)], ids=str)
+def test_matmul(mode, scheme, rows):
+    """Either side of one tile and of two, up to the tallest. Few rows may take wide tiles."""
+    for count in rows:
+        for panels in range(1, 10) if count <= 2 else (1, 5 + count % 5):
+            check_matmul(mode, Matmul(scheme, count, 16 * panels, 64, column=64 * (panels == 5)))
+
+
+def test_matmul_of_deep_tall_and_ragged_blocks(mode, scheme):
+    sliced = (1, 64, 2048), (7, 16, 1536)
+    for shape in *sliced, (1, 81, 768), (7, 1, 192), (3, 63, 128), (2, 384, 64), (mode[0].row_block, 17, 64):
+        check_matmul(mode, Matmul(scheme, *shape, column=0))
+
+
+@only("int8")
+@pytest.mark.parametrize(("rows", "columns"), [(1, 64), (8, 16)])
+def test_no_int8_sum_saturates(mode, scheme, rows, columns):
+    """Every value is 127 or -127, with each pattern of signs that four consecutive weights can have."""
+    case = Matmul(scheme, rows, columns, 3072, column=0)
+    for row, blocks in enumerate(plain(case)):
+        blocks[:, row % 4] = 127 if row < 4 else -127
+    k, column = np.ogrid[: case.depth, :columns]
+    case.inputs["weight"][:] = np.where(column >> k % 4 & 1, -127, 127)
+    case.inputs["scales"][:], case.inputs["bias"][:] = 1, 0
+    out = check_matmul(mode, case)
+    same_bits(out, exact_and_bound(case)[0].astype(np.float32))
+    assert out.max() == -out.min() == 127 * 127 * case.depth
+
+
+@only("f16", "narrow")
+@pytest.mark.parametrize("rows", [1, 3])
+def test_half_denormals_are_kept(mode, scheme, rows):
+    for name in "x", "weight":
+        case = Matmul(scheme, rows, 64, 128, column=0)
+        case.inputs[name] *= np.float32(2**-17)
+        case.inputs["bias"][:] = 0
+        assert check_matmul(mode, case).any()
+
+
+@only("narrow")
+def test_a_narrow_multiply_add_rounds_once(mode, scheme):
+    """1.5 * 683 / 512 is a tie in fp16. Only a term too small for an fp32 sum breaks it."""
+    case = Matmul(scheme, 1, 64, 64, column=0)
+    plain(case)[0, 0, :2] = 2**-24, 1.5
+    case.inputs["weight"][:2], case.inputs["bias"][:] = [[1], [683 / 512]], 0
+    assert (check_matmul(mode, case) == 2 + 2**-9).all()
+
+
+@only("narrow")
+def test_a_narrow_chain_that_overflows_stays_infinite(mode, scheme):
+    case = Matmul(scheme, 2, 32, 128, column=0)
+    case.inputs["x"][:, :3], case.inputs["weight"][:3] = (200, 200, -200), 200
+    assert np.isposinf(check(mode, case)["out"]).all()
+
+
+@pytest.mark.parametrize("bad", [np.nan, -np.nan, np.inf])
+def test_a_bad_input_spoils_all_of_its_row_and_no_other(mode, scheme, bad):
+    for row, channel in (0, 0), (1, 77), (2, 127):
+        case = Matmul(scheme, 3, 16, 128, column=0)
+        wanted = expected(case)["out"]
+        case.inputs["x"][row, channel] = bad
+        out = case.run(Bench(mode[0]))["out"]
+        assert not np.isfinite(out[row]).any()
+        same_bits(np.delete(out, row, 0), np.delete(wanted, row, 0))
+
+
+def test_the_models_rounding_to_half_is_numpys():
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    x = np.concatenate([halves, (halves[1:] + halves[:-1]) / 2])
+    same_bits(model.round_half(x), x.astype(np.float16).astype(np.float32))
