@@ -1,0 +1,128 @@
+"""How far int8 and fp16 are from fp32. With -s, these print the figures in docs/precision.md."""
+
+import difflib
+import heapq
+import inspect
+import math
+import os
+import shlex
+import textwrap
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import numpy as np
+import pytest
+
+import gpt2asm
+from gpt2asm._accuracy import compare
+from gpt2asm._engine import available_backends
+from gpt2asm._formats import read_tokens
+
+# Held out from calibration. Python's own manual and source are on any machine, and these parts seldom change.
+HELD_OUT = {
+    "prose": [topics[name] for name in ("types", "execmodel", "comparisons", "calls")],
+    "code": [inspect.getsource(part) for part in (shlex.shlex, textwrap, heapq.merge, difflib.HtmlDiff)],
+}
+
+
+def backend_for(arithmetic):
+    for backend in available_backends():
+        if backend.schemes["fp16"].arithmetic == arithmetic:
+            return backend.name
+    pytest.skip(f"this CPU has no backend with {arithmetic} arithmetic")
+
+
+def windows(ids, count, length):
+    return np.reshape(ids[: count * length], (count, length))
+
+
+def assert_close(request, model, ids, references, *, kl, disagreement):
+    found = compare(zip(references, map(model.logits, ids), strict=True))
+    print(f"\n{request.node.name}: KL {found.kl:.2e}, top token differs at {found.disagreement:.2%}")
+    assert 0 < found.kl <= kl
+    assert found.disagreement <= disagreement
+
+
+@pytest.mark.portable
+class TestMeasure:
+    def test_it_is_the_mean_over_positions_from_the_reference(self):
+        reference, other = np.log(np.float32([[[0.75, 0.25]], [[0.4, 0.6]]]))
+        nine = np.repeat(reference, 9, axis=0)
+        found = compare([(nine, np.repeat(other, 9, axis=0)), (reference, reference)])
+        assert found.kl == pytest.approx(0.9 * (0.75 * math.log(0.75 / 0.4) + 0.25 * math.log(0.25 / 0.6)))
+        assert found.disagreement == 0.9
+
+    def test_an_offset_does_not_count(self):
+        logits = np.float32([[1, 2, 4], [3, 0, -1]])
+        assert compare([(logits + 1000, logits - 1000)]) == (0, 0)
+
+    def test_shapes_must_match(self):
+        with pytest.raises(ValueError, match="shapes"):
+            compare([(np.zeros((2, 3)), np.zeros((1, 3)))])
+
+
+@pytest.fixture(scope="module")
+def shakespeare(llmc_data):
+    return read_tokens(llmc_data / "tiny_shakespeare_val.bin")
+
+
+@pytest.fixture(scope="module")
+def fp32():
+    with gpt2asm.load("gpt2") as model:
+        yield model
+
+
+@pytest.fixture(scope="module")
+def int8():
+    with gpt2asm.load("gpt2", precision="int8") as model:
+        yield model
+
+
+@pytest.mark.real
+@pytest.mark.slow
+class TestShortWindows:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def short(shakespeare, fp32):
+        """The windows, and their fp32 logits."""
+        ids = windows(shakespeare, 40, 64)
+        return ids, [fp32.logits(window) for window in ids]
+
+    def test_int8(self, request, short, int8):
+        assert_close(request, int8, *short, kl=0.002, disagreement=0.035)
+
+    def test_wide_fp16(self, request, short):
+        with gpt2asm.load("gpt2", precision="fp16", backend=backend_for("f16")) as model:
+            assert_close(request, model, *short, kl=5e-5, disagreement=0.005)
+
+
+@pytest.mark.real
+@pytest.mark.slow
+class TestInt8OnLongWindows:
+    def check(self, request, fp32, int8, ids):
+        assert np.shape(ids) == (4, 1024)
+        assert_close(request, int8, ids, map(fp32.logits, ids), kl=0.003, disagreement=0.04)
+
+    def test_shakespeare(self, request, shakespeare, fp32, int8):
+        self.check(request, fp32, int8, windows(shakespeare, 4, 1024))
+
+    @pytest.mark.parametrize("kind", HELD_OUT)
+    def test_held_out(self, request, kind, fp32, int8):
+        self.check(request, fp32, int8, [fp32.encode(text)[:1024] for text in HELD_OUT[kind]])
+
+    def test_distilgpt2(self, request, shakespeare):
+        with gpt2asm.load("distilgpt2") as fp32, gpt2asm.load("distilgpt2", precision="int8") as int8:
+            self.check(request, fp32, int8, windows(shakespeare, 4, 1024))
+
+
+@pytest.mark.real
+@pytest.mark.slow
+@pytest.mark.skipif("GPT2A_TEST_REFERENCE" not in os.environ, reason="see docs/precision.md: it is very slow")
+def test_narrow_fp16(request, shakespeare):
+    """fp32 has the same bits everywhere, so a native run can leave the reference for an emulated one."""
+    ids = windows(shakespeare, 8, 64)
+    reference = Path(os.environ["GPT2A_TEST_REFERENCE"], "gpt2-fp32-8x64.npy")
+    if not reference.exists():
+        np.save(reference, list(map(request.getfixturevalue("fp32").logits, ids)))
+    with gpt2asm.load("gpt2", precision="fp16", backend=backend_for("narrow")) as model:
+        assert_close(request, model, ids, np.load(reference), kl=1e-4, disagreement=0.012)
