@@ -15,10 +15,11 @@ from gpt2asm._tokenizer import Tokenizer, open_tokenizer
 
 IDS = [(37 * place + 11) % 300 for place in range(37)]
 TEXT = "Café society, line one.\nAnother line, with 42 in it.\n" * 8
-BOUNDS = {"fp16": 0.02, "int8": 0.2}  # on a logit; their standard deviation is near 2
+# On a logit, by arithmetic. Logits reach 8, where each step of a narrow sum rounds by up to 0.004.
+BOUNDS = {"f16": 0.02, "narrow": 0.05, "int8": 0.2}
 
 
-@pytest.fixture(scope="module", params=BOUNDS)
+@pytest.fixture(scope="module", params=["fp16", "int8"])
 def low(request, checkpoint, every_backend):
     with gpt2asm.load(checkpoint, precision=request.param, backend=every_backend, threads=1) as model:
         yield model
@@ -55,7 +56,7 @@ def int8_bits(source, **arguments):
 def test_results_are_near_fp32(low, whole, checkpoint):
     with gpt2asm.load(checkpoint) as exact:
         logits, score = exact.logits(IDS), exact.score(IDS)
-    bound = BOUNDS[low.precision]
+    bound = BOUNDS[choose_backend(low.backend).schemes[low.precision].arithmetic]
     assert bound / 50 < np.abs(whole - logits).max() < bound
     np.testing.assert_allclose(low.score(IDS).logprobs, score.logprobs, rtol=0, atol=bound)
 
