@@ -129,7 +129,8 @@ def test_a_tokenizer_that_cannot_spell_the_built_in_text_gives_way_to_sampling(w
 def test_a_text_is_the_same_however_it_is_saved(checkpoint, passes, tmp_path):
     path, ids = tmp_path / "text", open_tokenizer(checkpoint.parent).encode(TEXT)
     results = set()
-    for text in TEXT, "\ufeff" + TEXT, TEXT.replace("\n", "\r\n"), TEXT.replace("\n", "\r"), TEXT.rstrip():
+    endings = TEXT.replace("\n", "\r\n"), TEXT.replace("\n", "\r"), TEXT.rstrip(), TEXT + "\n" * 99
+    for text in TEXT, "\ufeff" + TEXT, *endings:
         path.write_bytes(text.encode())
         results.add(int8_bits(checkpoint, calibration=path))
     for tokens in ids, [299, *ids]:

@@ -56,7 +56,7 @@ def choose_corpus(path: object, config: Config, tokenizer: Callable[[], Tokenize
     if kind_of(file):
         ids = read_tokens(file)[:most].tolist()
         return Corpus(str(file.resolve()), digest(ids), lambda: _users_sequences(file, ids, config))
-    text = read_text(file)[: most * _CHARACTERS_PER_TOKEN]
+    text = read_text(file)[: most * _CHARACTERS_PER_TOKEN].rstrip()
     if (words := tokenizer()) is None:
         raise InputError(
             f"{file} is text, but the model has no tokenizer: pass tokenizer= (--tokenizer), "
