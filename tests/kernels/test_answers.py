@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from gpt2asm._check import answers
 from gpt2asm._check.bench import Bench
@@ -18,6 +19,7 @@ from .answers import expected
 SOURCE = Path(__file__).parents[2] / "src/gpt2asm/_check/answers.json"
 
 
+@pytest.mark.one_cpu
 def test_the_shipped_answers_are_the_models():
     distinct = {repr(case): case for backend in BACKENDS for case in answers.backend_cases(backend)}
     results = {name: expected(case) for name, case in distinct.items()}

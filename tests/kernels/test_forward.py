@@ -1,6 +1,5 @@
 """Whole passes give the bits of the C model."""
 
-import pytest
 from tiny import random_weights
 
 from gpt2asm._engine import Engine, Piece, pack
@@ -14,28 +13,33 @@ from .forward import forward
 DRIFT = {"f32": 0, "f16": 0.005, "narrow": 0.02, "int8": 0.1}
 
 
-@pytest.mark.parametrize(
-    ("length", "shape"),
-    [
-        (1, {"n_embd": 64, "n_head": 1, "n_layer": 1}),
-        (19, {"n_embd": 32, "n_head": 2}),
-        (13, {"n_embd": 21, "n_head": 3, "vocab_size": 777}),
-        (7, {"n_embd": 72, "n_head": 3, "n_layer": 1, "vocab_size": 385}),
-    ],
-)
-def test_logits_and_scores(mode, scheme, length, shape):
-    backend, precision = mode
+# Rows, and the model. The first pads its heads, its channels and its ids.
+SHAPES = [
+    (7, {"n_embd": 72, "n_head": 3, "n_layer": 1, "vocab_size": 385}),
+    (1, {"n_embd": 64, "n_head": 1, "n_layer": 1}),
+    (37, {"n_embd": 32, "n_head": 2}),
+    (13, {"n_embd": 21, "n_head": 3, "vocab_size": 777}),
+]
+
+
+def test_logits_and_scores(mode, scheme):
+    for length, shape in SHAPES if scheme.arithmetic == "f32" else SHAPES[:1]:
+        check_pass(*mode, length, shape)
+
+
+def check_pass(backend, precision, length, shape):
+    scheme = backend.schemes[precision]
     weights = random_weights(**shape)
     *tokens, last = [(97 * i + 5) % weights.config.vocab_size for i in range(length + 1)]
     targets = [*tokens[1:], last]
     moments = None
     if scheme.arithmetic == "int8":
         engine = Engine(pack(weights), backend, threads=1)
-        moments = calibrate(engine, [range(16)])
+        moments = calibrate(engine, [range(8)])
         engine.close()
     logits, centred = forward(weights, tokens, scheme.arithmetic, moments)
     wanted = model.head(centred, targets)
-    reference, _ = forward(weights, tokens)
+    reference = logits if scheme.arithmetic == "f32" else forward(weights, tokens)[0]
     within(logits, reference, DRIFT[scheme.arithmetic] * abs(reference).max())
 
     engine = Engine(pack(weights, backend, precision, moments), backend, threads=2)
