@@ -29,10 +29,10 @@ HASHES = {
     "gpt2": ["08666193733230ae", "afddb1ee717ad525", "653505dfb02880a1"],
 }
 
-# The same three results by arithmetic, six digits of each. With no tokenizer, int8 calibrates on samples.
+# The same three results by arithmetic, six digits of each.
 LOW_HASHES = {
-    "plain": {"f16": "a7af794ac7aac0fb2c", "int8": "e585cc581941712e86", "narrow": "0d160388a76a78c791"},
-    "ragged": {"f16": "416bc5a72a2c16339a", "int8": "2e7173d80af01aee87", "narrow": "85aaaef6c3276e14c2"},
+    "plain": {"f16": "a7af794ac7aac0fb2c", "int8": "5b2df6be3ef938557f", "narrow": "0d160388a76a78c791"},
+    "ragged": {"f16": "416bc5a72a2c16339a", "int8": "7060b7f6112f5e36a1", "narrow": "85aaaef6c3276e14c2"},
     "wide": {"f16": "6631ed69e6668e32ef", "int8": "e7ca22aca3a1317a4d", "narrow": "765d149039f872a828"},
     "long": {"f16": "ee86d5ff4ffb7841b5", "int8": "a145682c13829dab74", "narrow": "0d7be578cbcc89bf41"},
 }
@@ -69,12 +69,9 @@ def tiny_model(request, tmp_path_factory):
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 def test_a_tiny_model_in_low_precision(tiny_model, every_backend, precision):
     name, path = tiny_model
-    # The wide model would take long to sample under emulation.
-    ids = (
-        tiny.write_tokens(path.with_name("ids.bin"), range(256))
-        if (name, precision) == ("wide", "int8")
-        else None
-    )
+    # Sampling is slow under emulation, so only the smallest model calibrates on its own ids.
+    given = precision == "int8" and name != "long"
+    ids = tiny.write_tokens(path.with_name("ids.bin"), range(256)) if given else None
     with gpt2asm.load(path, precision=precision, backend=every_backend, calibration=ids) as model:
         found = "".join(digest[:6] for digest in hashes(model, whole_context(model.config)))
     assert found == LOW_HASHES[name][choose_backend(every_backend).schemes[precision].arithmetic]
