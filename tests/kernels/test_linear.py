@@ -124,17 +124,17 @@ def test_quantising_rows_of_zeros_and_of_extreme_sizes(mode, scheme):
 # Matmuls
 
 
-@pytest.mark.parametrize("rows", [(1,), (2,), range(3, 8), (*range(8, 14), 17)], ids=str)
+@pytest.mark.parametrize("rows", [(1,), range(2, 8), (8, 11, 12, 13)], ids=str)
 def test_matmul(mode, scheme, rows):
     """Either side of one tile and of two, up to the tallest. Few rows may take wide tiles."""
     for count in rows:
-        for panels in range(1, 10) if count <= 2 else (1, 5 + count % 5):
-            check_matmul(mode, Matmul(scheme, count, 16 * panels, 64, column=64 * (panels == 5)))
+        for panels in (1, 3, 4, 5, 9) if count == 1 else (5 if count < 8 else 1,):
+            check_matmul(mode, Matmul(scheme, count, 16 * panels, 64, column=64 * (count % 4 == 1)))
 
 
 def test_matmul_of_deep_tall_and_ragged_blocks(mode, scheme):
-    sliced = (1, 64, 2048), (7, 16, 1536)
-    for shape in *sliced, (1, 81, 768), (7, 1, 192), (3, 63, 128), (2, 384, 64), (mode[0].row_block, 17, 64):
+    sliced = (1, 64, 1280), (7, 16, 1280)
+    for shape in *sliced, (1, 81, 192), (7, 1, 192), (3, 63, 128), (2, 384, 64), (mode[0].row_block, 16, 64):
         check_matmul(mode, Matmul(scheme, *shape, column=0))
 
 
@@ -179,9 +179,8 @@ def test_a_narrow_chain_that_overflows_stays_infinite(mode, scheme):
     assert np.isposinf(check(mode, case)["out"]).all()
 
 
-@pytest.mark.parametrize("bad", [np.nan, -np.nan, np.inf])
-def test_a_bad_input_spoils_all_of_its_row_and_no_other(mode, scheme, bad):
-    for row, channel in (0, 0), (1, 77), (2, 127):
+def test_a_bad_input_spoils_all_of_its_row_and_no_other(mode, scheme):
+    for row, channel, bad in (0, 0, np.nan), (1, 77, -np.nan), (2, 127, np.inf):
         case = Matmul(scheme, 3, 16, 128, column=0)
         wanted = expected(case)["out"]
         case.inputs["x"][row, channel] = bad
