@@ -13,7 +13,7 @@ if(APPLE AND NOT "${isa}:${CMAKE_OSX_ARCHITECTURES}" MATCHES "^arm64:(arm64)?$")
 endif()
 
 file(GLOB common_sources CONFIGURE_DEPENDS asm/common/*.S) # a glob's result is sorted
-file(GLOB isa_sources CONFIGURE_DEPENDS asm/${isa}/*.S)
+file(GLOB isa_sources CONFIGURE_DEPENDS asm/${isa}/*.S asm/${isa}/amx/*.S)
 if(NOT isa_sources)
   message(FATAL_ERROR "gpt2asm has no kernels for ${CMAKE_SYSTEM_PROCESSOR}")
 endif()

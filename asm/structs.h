@@ -53,6 +53,7 @@ struct Grid                             // items go along the columns first
     integer Grid_row_block
     integer Grid_columns
     integer Grid_column_block
+    integer Grid_background_items       // how many, from the first, a background worker may take (arm64)
 endstruct Grid
 
 struct Call
@@ -72,6 +73,7 @@ struct Worker
     pointer Worker_pool
     pointer Worker_scratch
     integer Worker_qos                  // Darwin's quality-of-service class
+    integer Worker_background           // 1 if it takes only the items that are offered to such (arm64)
     integer Worker_thread               // pthread_t
 endstruct Worker
 
@@ -87,6 +89,7 @@ struct Pool                             // a claim touches one cache line, and f
     integer Pool_item                   // ... and its first item not yet done
     integer Pool_origin                 // the ticket of that step's item 0
     integer Pool_limit                  // tickets below this are on offer
+    integer Pool_background_limit       // the same for background workers; it follows `limit` in memory
     integer Pool_claimed                // tickets below this are taken
     align_field 128
     integer Pool_done                   // how many tickets are finished
@@ -208,6 +211,7 @@ struct Matmul                           // scratch = in @ weights + bias; `colum
     integer Matmul_input_step           // bytes from one slice of a row to the next
     integer Matmul_weight_step          // likewise for a panel
     integer Matmul_skip                 // bytes from an item's last weight to this thread's likely next
+    integer Matmul_mix                  // amx16 only: the percentage of strips that are narrow
 endstruct Matmul
 
 struct Output                           // for store, gelu and residual, which finish a matmul's sums

@@ -4,6 +4,8 @@
 // offers a step's tickets by raising `limit`. Any thread takes one by raising `claimed`, and raises `done`
 // when it has run the item. A step ends when its items are done, whoever ran them, so a thread that is
 // asleep or has lost its core holds nobody up.
+// A background worker, on an efficiency core, heeds `background_limit` in place of `limit`. It stops short of
+// the step's end, so that the others are still busy while the slow worker finishes.
 //
 // Ordering:
 //   (A) the leader's release of `limit` pairs with a claimant's acquire of it. It publishes `step`,
@@ -41,7 +43,7 @@ function run_item
         prologue saved=7
         mov     worker, x0
         ldr     pool, [worker, #Worker_pool]
-        add     x1, pool, #Pool_limit
+        find_limit x1, x2
         add     x2, pool, #Pool_claimed
 L(claim):
         ldar    x3, [x1]                        // (A)
@@ -128,6 +130,10 @@ L(offer):                                       // x0 = the grid
         sub     x3, x3, x2
         str     x3, [pool, #Pool_origin]
         add     limit, x3, x1
+        ldr     x2, [x0, #Grid_background_items]
+        add     x2, x3, x2
+        add     x0, pool, #Pool_background_limit
+        stlr    x2, [x0]                        // (A), (D)
         add     x0, pool, #Pool_limit
         stlr    limit, [x0]                     // (A), (D)
         cmp     x1, #1

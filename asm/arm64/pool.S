@@ -11,7 +11,7 @@
 
 // Set the flags to "lo" if a ticket is on offer. Clobbers x0 and x1.
 .macro look_for_work
-        add     x1, pool, #Pool_limit
+        find_limit x1, x0
         ldar    x1, [x1]                        // (D)
         ldr     x0, [pool, #Pool_claimed]       // only a hint: run_item decides
         cmp     x0, x1

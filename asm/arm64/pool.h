@@ -7,6 +7,13 @@
 pool    .req x19
 worker  .req x20
 
+// The address of the limit that applies to this worker. Clobbers `spare`.
+.macro find_limit result, spare
+        ldr     \spare, [worker, #Worker_background]
+        add     \result, pool, #Pool_limit
+        add     \result, \result, \spare, lsl #3
+.endm
+
 .macro read_clock reg
         mrs     \reg, cntvct_el0
 .endm

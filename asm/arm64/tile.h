@@ -63,6 +63,13 @@ ahead   .req x16                        // a wide tile's prefetch cursor, in its
         add     ahead, panel0, #STREAM_AHEAD
 .endm
 
+// The same where the weights are 32 channels wide: there are two streams, at panel0 and panel1.
+.macro find_strips
+        find_panels
+        mov     panel1, panel2
+        lsl     stride, stride, #1
+.endm
+
 // Ask for a stretch of the next panel. Between them, the tiles of one panel fetch all of the next, at an
 // even rate: a hardware prefetcher sees only short bursts, and starts each too late.
 .macro prefetch_coming

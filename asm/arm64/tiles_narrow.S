@@ -114,9 +114,7 @@ endfunc
     .endr
 
 function stream_narrow_\variant\()_1
-        find_panels
-        mov     panel1, panel2
-        lsl     stride, stride, #1
+        find_strips
         mov     start_stride, #128
         mov     out_stride, #128
         chains  2, wide_eight, \add

@@ -17,6 +17,9 @@ GUARDED: dict[str, dict[str, tuple[str, ...]]] = {
         "*_int8_i8mm_*": ("i8mm",),
         "*_narrow_fp16_*": ("fullfp16",),
         "*_narrow_fhm_*": ("fullfp16", "fp16fml"),
+        "*_amx_order_*": ("fullfp16", "fp16fml"),
+        "matmul_f16_amx": ("amx", "fullfp16"),
+        "*amx*": ("amx",),
     },
     "x86_64": {
         "multiply": ("avx2",),  # the loop around the tiles, which only a kernel calls

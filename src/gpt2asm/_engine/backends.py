@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpt2asm._engine import cpu, library
 from gpt2asm._errors import InputError, UnsupportedError
+
+_SUFFIXES = ("_neon", "_amx", "_avx2", "_avx512")
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,14 @@ class Scheme:
     layout: str  # of the weights: a key of layouts.LAYOUTS
     convert: str | None = None  # the kernel that prepares the input ...
     input_type: str = "float32"  # ... and what it writes
+    matmul: str | None = None  # a kernel to use in place of the backend's own
+    band: int = 0  # if the conversion transposes, how many rows it takes together
+    few: Scheme | None = None  # for passes of under half a band: the same weights, and the same bits
+    mix: int = 0  # the percentage of channels that are narrow
+
+    def for_rows(self, rows: int) -> Scheme:
+        """The scheme for a matmul of that many rows."""
+        return self.few if self.few and 2 * rows < self.band else self
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,7 @@ class Backend:
     schemes: dict[str, Scheme]  # by precision
     row_block: int  # the most rows in one item of a matmul: they stay in the L2 cache while panels go by
     proven: bool = True  # if not, it is used only after it gives its known answers: see _check/gate.py
+    background: int = 0  # the percentage of a banded matmul that is offered to the efficiency cores
 
     @property
     def tiles(self) -> dict[str, str]:
@@ -36,9 +47,8 @@ class Backend:
         return {scheme.arithmetic: scheme.tiles for scheme in self.schemes.values()}
 
     def kernel(self, name: str) -> int:
-        """The address of a kernel. A scheme's conversion is named in full, and the others have no suffix."""
-        in_full = any(name == scheme.convert for scheme in self.schemes.values())
-        return library.address(name if in_full else f"{name}_{self.suffix}")
+        """The address of a kernel. Those that a scheme names have their suffix already."""
+        return library.address(name if name.endswith(_SUFFIXES) else f"{name}_{self.suffix}")
 
 
 def _float_schemes(suffix: str) -> dict[str, Scheme]:
@@ -104,3 +114,21 @@ def choose_backend(name: str | None = None) -> Backend:
     # NEON is on every arm64 CPU, so only an old x86-64 one can be left with no backend at all.
     what, needs = (f"the {name} backend", named[-1].needs) if name else ("gpt2asm", _AVX2)
     raise UnsupportedError(f"{what} needs {', '.join(sorted(needs - cpu.features()))}, which this CPU lacks")
+
+
+def amx_backend(mix: int = 0, background: int = 0) -> Backend:
+    """Apple's AMX, for the precisions amx and amx16. It is never a default, and must be probed before use."""
+    layout, band = f"f16-amx{mix}", 32
+    arithmetic = f"mixed{mix}" if mix else "f16"
+    single = Scheme("f32", "tiles_f32_neon", "f32")
+    half = Scheme(arithmetic, "tiles_amx_order", layout, "to_half_neon", "float16", mix=mix)
+    if mix:
+        half = replace(half, matmul="matmul_mixed_neon")
+    schemes = {
+        "amx": replace(single, convert="transpose_f32_amx", matmul="matmul_f32_amx", band=band, few=single),
+        "amx16": replace(half, convert="transpose_f16_amx", matmul="matmul_f16_amx", band=band, few=half),
+    }
+    needs = frozenset({"neon", "fp16", "fhm"})
+    return Backend(
+        "apple-amx", needs, "neon", schemes, band if background else 4 * band, background=background
+    )

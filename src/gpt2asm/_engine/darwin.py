@@ -11,6 +11,7 @@ import ctypes
 from typing import Any
 
 QOS_USER_INITIATED = 0x19  # there is no affinity: a thread of this class prefers a performance core
+QOS_BACKGROUND = 0x09  # and one of this class is kept on the efficiency cores
 
 _FEATURES = {"dotprod": "FEAT_DotProd", "fp16": "FEAT_FP16", "fhm": "FEAT_FHM", "i8mm": "FEAT_I8MM"}
 

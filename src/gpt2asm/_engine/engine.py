@@ -10,6 +10,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,7 @@ from gpt2asm._engine.backends import Backend
 from gpt2asm._engine.kv_cache import KVCache
 from gpt2asm._engine.memory import allocate_rows
 from gpt2asm._engine.pack import PackedModel
-from gpt2asm._engine.plan import Plan, Planner
+from gpt2asm._engine.plan import Plan, Planner, Step
 from gpt2asm._engine.pool import Pool
 from gpt2asm._engine.profile import Profile
 from gpt2asm._engine.rows import Ids, Piece, check_range
@@ -28,6 +29,7 @@ from gpt2asm._errors import InputError
 from gpt2asm._weights import Floats
 
 _LEAST_CAPACITY = 512  # rows, so that a model with a short context can still pack many texts into a pass
+_BACKGROUND_WORKERS = 2  # enough to keep the one AMX unit of the efficiency cores busy
 _FLOAT_MAX = float(np.finfo(np.float32).max)
 
 
@@ -44,23 +46,17 @@ class Engine:
         self.capacity = max(config.context_length, _LEAST_CAPACITY)
         self.transient_slots = 4 * self.capacity
         self._lock = threading.Lock()
-        self._pool = Pool(threads, scratch_floats(config, backend.row_block))
+        background = _BACKGROUND_WORKERS if backend.background else 0
+        self._pool = Pool(threads, scratch_floats(config, backend.row_block), background)
         self.threads = self._pool.threads
         self._work = Workspace(config, self.capacity)
-        self._grids = Grids(config, self.threads, backend.row_block)
+        self._grids = Grids(config, self.threads, backend)
         self._transient = KVCache(config, self.transient_slots, transient=True)
         self._weights = allocate_rows(0, config.vocab_size)
 
-        write = Planner(model, backend, self._work, self._grids)
-        body = list(write.body())
-        self._steps = {
-            "logits": [*body, *write.logits()],
-            "score": [*body, *write.loss()],
-            "weigh": [*body, *write.sampling_logits(), *write.sampler("weigh")],
-            "sample": [*body, *write.sampling_logits(), *write.sampler("weigh", "draw")],
-            "draw": [*write.sampler("draw")],
-        }
-        self._plans: dict[str, Plan] = {}
+        self._model, self._scheme = model, backend.schemes[model.precision]
+        self._size = (0, 0, 0)  # of the current pass: rows, spans and picks
+        self._plans: dict[tuple[str, bool, bool], Plan] = {}
         self._profile = Profile() if os.environ.get("GPT2A_PROFILE", "0") not in ("", "0") else None
         self._report = weakref.finalize(self, _report, self._profile)
 
@@ -125,7 +121,9 @@ class Engine:
         """Run a pass a step at a time, and show `watch` each linear layer's name and padded input."""
         rows = sum(len(piece.tokens) for piece in pieces)
         with self._pass(pieces, range(rows), None):
-            for step in self._steps["score"]:
+            steps = self._steps("score")
+            self._grids.resize(*self._size)
+            for step in steps:
                 if step.reads:
                     name, source = step.reads
                     watch(name, source[:rows])
@@ -146,13 +144,31 @@ class Engine:
             ctypes.memmove(
                 library.pointer(work.cache), library.pointer(cache.layout), ctypes.sizeof(work.cache)
             )
-            self._grids.resize(rows, spans, len(picks))
+            self._size = rows, spans, len(picks)
             yield
 
-    def _run(self, name: str) -> None:
-        if name not in self._plans:
-            self._plans[name] = Plan(self._steps[name], self.backend)
-        plan, began = self._plans[name], time.perf_counter()
+    def _steps(self, job: str) -> list[Step]:
+        rows, _, picks = self._size
+        schemes = self._scheme.for_rows(rows), self._scheme.for_rows(picks)
+        write = Planner(self._model, self.backend, self._work, self._grids, schemes)
+        if job == "draw":
+            return [*write.sampler("draw")]
+        endings = {
+            "logits": write.logits(),
+            "score": write.loss(),
+            "weigh": chain(write.sampling_logits(), write.sampler("weigh")),
+            "sample": chain(write.sampling_logits(), write.sampler("weigh", "draw")),
+        }
+        return [*write.body(), *endings[job]]
+
+    def _run(self, job: str) -> None:
+        rows, spans, picks = self._size
+        scheme = self._scheme
+        key = job, scheme.for_rows(rows) is scheme, scheme.for_rows(picks) is scheme
+        if key not in self._plans:
+            self._plans[key] = Plan(self._steps(job), self.backend)
+        self._grids.resize(rows, spans, picks)
+        plan, began = self._plans[key], time.perf_counter()
         self._pool.run(plan.address)
         if self._profile:
             self._profile.add(plan, time.perf_counter() - began)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -39,6 +40,14 @@ def _vnni(weight: Array, scales: Array) -> Array:
     return _int8(weight, scales, 4, 128 * weight.sum(axis=0, dtype=np.int32))
 
 
+def _amx(weight: Array, mix: int) -> Array:
+    """Strips in the order 0, 16, 1, 17, ..., but for those that asm/arm64/amx/mix.h gives to NEON."""
+    strips = _panels(weight.astype(np.float16), 2 * LANES).copy()
+    wide = np.arange(len(strips)) * mix % 100 + mix < 100
+    strips[wide] = strips[wide][..., np.arange(2 * LANES).reshape(2, LANES).T.ravel()]
+    return strips
+
+
 # A float layout takes the weights. An int8 one takes the rounded weights and each output channel's scale.
 # The tiles' own files say what each looks like.
 LAYOUTS: dict[str, Callable[..., Array]] = {
@@ -49,4 +58,5 @@ LAYOUTS: dict[str, Callable[..., Array]] = {
     "int8x8": lambda weight, scales: _int8(weight, scales, 8),
     "int8-winograd": _winograd,
     "int8-vnni": _vnni,
+    **{f"f16-amx{mix}": functools.partial(_amx, mix=mix) for mix in range(101)},
 }

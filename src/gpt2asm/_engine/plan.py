@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpt2asm._engine import library
-from gpt2asm._engine.backends import Backend
+from gpt2asm._engine.backends import Backend, Scheme
 from gpt2asm._engine.layouts import INT8_TRAILER
 from gpt2asm._engine.library import struct
 from gpt2asm._engine.memory import GROUP, LANES
@@ -50,10 +50,17 @@ class Plan:
 class Planner:
     """Writes the steps for one model. They point into `work`, and take their sizes from `grids`."""
 
-    def __init__(self, model: PackedModel, backend: Backend, work: Workspace, grids: Grids) -> None:
+    def __init__(
+        self,
+        model: PackedModel,
+        backend: Backend,
+        work: Workspace,
+        grids: Grids,
+        schemes: tuple[Scheme, Scheme],
+    ) -> None:
         self.config, self.tensors = model.config, model.tensors
         self.backend, self.work, self.grids = backend, work, grids
-        self.scheme = backend.schemes[model.precision]
+        self.schemes = schemes  # for all the rows, and for the picked ones
 
     def body(self) -> Iterator[Step]:
         """Everything up to the head's input, which is left in `work.normed` for the picked rows."""
@@ -61,16 +68,16 @@ class Planner:
         add_to_residual = _output("residual", work.residual)
         yield self._embed(work.residual)
         for layer in range(self.config.n_layer):
-            yield self._layernorm(f"{layer}.ln1", work.normed, work.residual, then=f"{layer}.qkv")
+            yield from self._layernorm(f"{layer}.ln1", work.normed, work.residual, then=f"{layer}.qkv")
             yield self._linear(f"{layer}.qkv", work.normed, self._route(layer))
             yield self._attention(layer, work.attended)
             yield from self._convert(f"{layer}.attproj", work.attended)
             yield self._linear(f"{layer}.attproj", work.attended, add_to_residual)
-            yield self._layernorm(f"{layer}.ln2", work.normed, work.residual, then=f"{layer}.fc")
+            yield from self._layernorm(f"{layer}.ln2", work.normed, work.residual, then=f"{layer}.fc")
             yield self._linear(f"{layer}.fc", work.normed, _output("gelu", work.hidden))
             yield from self._convert(f"{layer}.fcproj", work.hidden)
             yield self._linear(f"{layer}.fcproj", work.hidden, add_to_residual)
-        yield self._layernorm("lnf", work.normed, work.residual, then="head", picked=True)
+        yield from self._layernorm("lnf", work.normed, work.residual, then="head", picked=True)
 
     def logits(self) -> Iterator[Step]:
         """The head, written wherever `work.logits` points. A centred head gets its offset back."""
@@ -124,8 +131,10 @@ class Planner:
         )
         return Step("embed", self.grids.by_row(picked=False), [("embed", args)])
 
-    def _layernorm(self, name: str, out: Buffer, source: Buffer, *, then: str, picked: bool = False) -> Step:
-        """A layernorm, fused with the conversion for the linear layer that comes `then`."""
+    def _layernorm(
+        self, name: str, out: Buffer, source: Buffer, *, then: str, picked: bool = False
+    ) -> Iterator[Step]:
+        """A layernorm, and the conversion for the linear layer that comes `then`."""
         work = self.work
         args = struct(
             "Layernorm",
@@ -140,18 +149,28 @@ class Planner:
             count=self.config.n_embd,
             epsilon=self.config.layer_norm_epsilon,
         )
-        return Step(
-            "layernorm", self.grids.by_row(picked=picked), [("layernorm", args), *self._conversion(then, out)]
-        )
+        calls, grid = [("layernorm", args)], self.grids.by_row(picked=picked)
+        if self.schemes[picked].band:
+            yield Step("layernorm", grid, calls)
+            yield from self._convert(then, out, picked=picked)
+        else:  # a row at a time, so it needs no step of its own
+            yield Step("layernorm", grid, calls + self._conversion(then, out, self.schemes[picked]))
 
-    def _convert(self, name: str, source: Buffer) -> Iterator[Step]:
-        if calls := self._conversion(name, source):
-            yield Step("convert", self.grids.by_row(picked=False), calls)
+    def _convert(self, name: str, source: Buffer, *, picked: bool = False) -> Iterator[Step]:
+        scheme = self.schemes[picked]
+        if calls := self._conversion(name, source, scheme):
+            columns = source.shape[1] - LANES
+            grid = (
+                self.grids.by_band(columns, scheme.band, picked=picked)
+                if scheme.band
+                else self.grids.by_row(picked=picked)
+            )
+            yield Step("convert", grid, calls)
 
-    def _conversion(self, name: str, source: Buffer) -> list[Call]:
-        if not self.scheme.convert:
+    def _conversion(self, name: str, source: Buffer, scheme: Scheme) -> list[Call]:
+        if not scheme.convert:
             return []
-        out = self.work.converted(source, self.scheme.input_type)
+        out = self.work.converted(source, scheme.input_type)
         args = struct(
             "Convert",
             out=out,
@@ -162,20 +181,28 @@ class Planner:
             smooth=self.tensors.get(f"{name}.smooth"),
             channels=source.shape[1] - LANES,
         )
-        return [(self.scheme.convert, args)]
+        return [(scheme.convert, args)]
 
     def _linear(self, name: str, source: Buffer, ending: Call, *, picked: bool = False) -> Step:
         panels, bias = self.tensors[f"{name}.panels"], self.tensors[f"{name}.bias"]
-        columns, block = (self.config.vocab_size, HEAD_CHUNK) if picked else (len(bias), GROUP)
-        operand = self.work.converted(source, self.scheme.input_type) if self.scheme.convert else source
+        scheme = self.schemes[picked]
+        block = 2 * GROUP if scheme.mix and not self.backend.background else GROUP  # three strips to one
+        columns, block = (self.config.vocab_size, HEAD_CHUNK) if picked else (len(bias), block)
+        operand = self.work.converted(source, scheme.input_type) if scheme.convert else source
         args = struct(
             "Matmul",
-            tiles=library.address(self.scheme.tiles),
+            tiles=library.address(scheme.tiles),
             **matmul_operands(operand, panels, bias),
             skip=(self.grids.threads - 1) * block * panels.nbytes // len(bias),
+            mix=scheme.mix,
         )
-        grid = self.grids.by_block(columns, block, picked=picked)
-        return Step(name.rpartition(".")[2], grid, [("matmul", args), ending], (name, source[:, :-LANES]))
+        grid = self.grids.by_block(columns, block, scheme.band, picked=picked)
+        return Step(
+            name.rpartition(".")[2],
+            grid,
+            [(scheme.matmul or "matmul", args), ending],
+            (name, source[:, :-LANES]),
+        )
 
     def _route(self, layer: int) -> Call:
         work = self.work

@@ -17,9 +17,12 @@ PATIENCE_SECONDS = 0.0005  # an idle worker spins this long, which covers the ga
 
 
 class Pool:
-    """`threads` threads, the caller's among them, each with `scratch_floats` of its own."""
+    """`threads` threads, the caller's among them, each with `scratch_floats` of its own.
 
-    def __init__(self, threads: int, scratch_floats: int) -> None:
+    `background` more are meant for the efficiency cores, and take only the items that a grid offers them.
+    """
+
+    def __init__(self, threads: int, scratch_floats: int, background: int = 0) -> None:
         kind = library.struct_type("Pool")
         self.state = state = kind.from_buffer(allocate(ctypes.sizeof(kind), np.uint8))
         state.referents = workers = library.struct_array(
@@ -28,14 +31,16 @@ class Pool:
                 {
                     "pool": library.pointer(state),
                     "scratch": allocate(scratch_floats),
-                    "qos": darwin.QOS_USER_INITIATED,
+                    "qos": darwin.QOS_BACKGROUND if slow else darwin.QOS_USER_INITIATED,
+                    "background": slow,
                 }
-                for _ in range(threads)
+                for slow in [False] * threads + [True] * background
             ),
         )
         rate = library.function("ticks_per_second")()
         state.workers = library.pointer(workers)
-        state.threads = threads
+        state.threads = threads + background
+        self._foreground = threads
         state.slice = int(rate * SLICE_SECONDS)
         state.patience = int(rate * PATIENCE_SECONDS)
         self._address = library.pointer(state)
@@ -46,8 +51,8 @@ class Pool:
 
     @property
     def threads(self) -> int:
-        """How many threads the system granted."""
-        return int(self.state.threads)
+        """How many threads the system granted, background ones aside."""
+        return min(int(self.state.threads), self._foreground)
 
     def run(self, steps: int, on_pause: Callable[[int], None] | None = None) -> None:
         """Run the plan whose Step array is at that address. `on_pause` gets the step that is next."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpt2asm._engine.backends import Backend
 from gpt2asm._engine.library import struct, struct_type
 from gpt2asm._engine.memory import GROUP, LANES, allocate, allocate_rows, round_up, row_floats
 from gpt2asm._engine.pack import attention_width
@@ -17,6 +18,7 @@ from gpt2asm._weights import Config
 
 HEAD_CHUNK = 384  # ids in each partial softmax. It decides the rounding, so it is the same everywhere
 _ITEMS_PER_THREAD = 3  # enough for a fast thread to take over some of a slow one's share
+_END_ROUNDS = 3  # a background worker leaves each thread this many items, for it is about as much slower
 _SHORTEST_BLOCK = 16  # rows; below this, a matmul waits for its weights
 
 
@@ -55,7 +57,7 @@ class Workspace:
     def converted(self, source: NDArray[Any], dtype: str) -> NDArray[Any]:
         """Where the low-precision copy of a buffer goes. Each row has room for its scale."""
         if (channels := source.shape[1] - LANES) not in self._converted:
-            self._converted[channels] = allocate((round_up(len(source), 2), channels + GROUP), dtype)
+            self._converted[channels] = allocate((round_up(len(source), GROUP), channels + GROUP), dtype)
         return self._converted[channels]
 
 
@@ -69,26 +71,39 @@ def scratch_floats(config: Config, row_block: int) -> int:
     )
 
 
+class _Shape(NamedTuple):
+    """What stays the same about a grid from pass to pass."""
+
+    columns: int
+    column_block: int
+    picked: bool  # whether it covers the rows picked for the head, or all of the pass's
+    row_multiple: int  # of a block
+    most_rows: int  # in a block
+    background: int = 0  # the percentage of the items that background workers may take
+
+
 class Grids:
     """The grids that all the layers share, so that sizing a pass means setting a few integers."""
 
-    def __init__(self, config: Config, threads: int, row_block: int) -> None:
+    def __init__(self, config: Config, threads: int, backend: Backend) -> None:
         self.threads = threads
-        self._row_block = row_block
-        self._grids: dict[tuple[int, int, bool], Any] = {}
+        self._backend = backend
+        self._grids: dict[_Shape, Any] = {}
         self._size = (0, 0)
         self.attention = struct("Grid", rows=config.n_head, row_block=1, column_block=1)
 
     def by_row(self, *, picked: bool) -> Any:
-        """A grid for kernels that take whole rows: all of the pass's, or those picked for the head."""
-        return self.by_block(1, 1, picked=picked)
+        """A grid for kernels that take whole rows."""
+        return self._grid(_Shape(1, 1, picked, 1, self._backend.row_block))
 
-    def by_block(self, columns: int, block: int, *, picked: bool) -> Any:
-        """A grid for a matmul."""
-        self._size = (0, 0)
-        return self._grids.setdefault(
-            (columns, block, picked), struct("Grid", columns=columns, column_block=block)
-        )
+    def by_band(self, columns: int, band: int, *, picked: bool) -> Any:
+        """A grid for transposing."""
+        return self._grid(_Shape(columns, 2 * GROUP, picked, band, band))
+
+    def by_block(self, columns: int, block: int, band: int, *, picked: bool) -> Any:
+        """A grid for a matmul. With no band its rows are still even, since smmla takes them in pairs."""
+        background = self._backend.background if band else 0
+        return self._grid(_Shape(columns, block, picked, band or 2, self._backend.row_block, background))
 
     def resize(self, rows: int, spans: int, picks: int) -> None:
         """Set the size of the next pass."""
@@ -96,14 +111,25 @@ class Grids:
         if self._size == (rows, picks):
             return
         self._size = (0, 0)
-        for (columns, block, picked), grid in self._grids.items():
-            grid.rows = count = picks if picked else rows
-            grid.row_block = self._block_rows(max(count, 1), math.ceil(columns / block))
+        for shape, grid in self._grids.items():
+            grid.rows = count = picks if shape.picked else rows
+            across = math.ceil(shape.columns / shape.column_block)
+            grid.row_block = self._block_rows(max(count, 1), across, shape)
+            items = across * math.ceil(count / grid.row_block)
+            grid.background_items = max(
+                min(items * shape.background // 100, items - _END_ROUNDS * self.threads), 0
+            )
         self._size = (rows, picks)
 
-    def _block_rows(self, rows: int, across: int) -> int:
+    def _grid(self, shape: _Shape) -> Any:
+        self._size = (0, 0)
+        return self._grids.setdefault(
+            shape, struct("Grid", columns=shape.columns, column_block=shape.column_block)
+        )
+
+    def _block_rows(self, rows: int, across: int, shape: _Shape) -> int:
         """Equal blocks that fit the cache, or shorter ones if the threads would be short of items."""
         wanted = 1 if self.threads == 1 else math.ceil(self.threads * _ITEMS_PER_THREAD / across)
         most = rows if across == 1 else rows // _SHORTEST_BLOCK
-        blocks = max(math.ceil(rows / self._row_block), min(wanted, most))
-        return round_up(math.ceil(rows / blocks), 2)  # smmla takes pairs
+        blocks = max(math.ceil(rows / shape.most_rows), min(wanted, most))
+        return round_up(math.ceil(rows / blocks), shape.row_multiple)
