@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 from gpt2asm._arguments import flag, integer, unexpected
@@ -121,10 +122,8 @@ class Continuation:
         engine, temperature = self._engine, self._sampling.temperature
         prune = self._sampling.prune if self._sampling.prunes else None
         cache = KVCache(engine.config, len(self._prompt) + self._steps)
-        unread, cached = self._prompt, 0
-        for _, coin in zip(range(self._steps), coins(self.seed), strict=False):
-            pieces, last_row = [Piece(unread, 0, cached)], len(unread) - 1
-            [token] = engine.sample(pieces, [last_row], cache, [coin], temperature, prune)
+        steps = engine.decode([Piece(self._prompt)], cache, [coins(self.seed)], temperature, prune)
+        for [token] in islice(steps, self._steps):
             if not 0 <= token < engine.config.vocab_size:
                 raise overflow_error(engine.precision)
             if token == engine.config.eot_token and self._limits.stop_at_eot:
@@ -132,4 +131,3 @@ class Continuation:
                 return
             self.tokens.append(token)
             yield token
-            unread, cached = [token], cached + len(unread)

@@ -8,9 +8,8 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,6 +55,7 @@ class Engine:
 
         self._model, self._scheme = model, backend.schemes[model.precision]
         self._size = (0, 0, 0)  # of the current pass: rows, spans and picks
+        self._decoding: object = None  # which `decode` set up the current pass, if one did
         self._plans: dict[tuple[str, bool, bool], Plan] = {}
         self._profile = Profile() if os.environ.get("GPT2A_PROFILE", "0") not in ("", "0") else None
         self._report = weakref.finalize(self, _report, self._profile)
@@ -63,15 +63,17 @@ class Engine:
     def close(self) -> None:
         """Stop the threads, and print the profile if there is one."""
         with self._lock:
+            self._decoding = None
             self._pool.close()
             self._report()
 
     def logits(self, pieces: Sequence[Piece], picks: Ids, cache: KVCache | None = None) -> Floats:
         """The logits of the picked rows, (picks, vocabulary). With no picks, it only fills the cache."""
-        with self._pass(pieces, picks, cache):
+        with self._lock:
+            self._prepare(pieces, picks, cache)
             out = np.empty((len(picks), self.config.vocab_size), np.float32)
             self._work.logits.out, self._work.logits.stride = library.pointer(out), out.strides[0]
-            self._run("logits")
+            self._run(self._plan("logits"))
             return out
 
     def score(
@@ -79,10 +81,11 @@ class Engine:
     ) -> tuple[Floats, NDArray[np.int64]]:
         """For each picked row, the log-probability of its target, and the likeliest id."""
         check_range("token id", targets, self.config.vocab_size)
-        with self._pass(pieces, picks, cache):
+        with self._lock:
+            self._prepare(pieces, picks, cache)
             work, count = self._work, len(picks)
             work.targets[:count] = targets
-            self._run("score")
+            self._run(self._plan("score"))
             return work.logprobs[:count].copy(), work.tokens[:count].copy()
 
     def sample(
@@ -98,29 +101,53 @@ class Engine:
 
         `prune` gets the weights before the draw, (picks, vocabulary), and may set some of each row to 0.
         """
-        with self._pass(pieces, picks, cache):
-            work, count = self._work, len(picks)
-            if count > len(self._weights):
-                self._weights = allocate_rows(count, self.config.vocab_size)
-            work.weights.out = work.sampler.logits = library.pointer(self._weights)
-            work.weights.stride = work.sampler.stride = self._weights.strides[0]
-            work.sampler.scale = min(max(1 / temperature, 1 / _FLOAT_MAX), _FLOAT_MAX) if temperature else 1
-            work.coins[:count] = coins
-            if not temperature:
-                self._run("weigh")
-            elif prune is None:
-                self._run("sample")
-            else:
-                self._run("weigh")
-                prune(self._weights[:count, : self.config.vocab_size])
-                self._run("draw")
-            tokens: list[int] = work.tokens[:count].tolist()
-            return tokens
+        prune = prune if temperature else None
+        with self._lock:
+            self._prepare(pieces, picks, cache)
+            return self._draw(self._prepare_sampler(temperature, prune), coins, prune)
+
+    def decode(
+        self,
+        pieces: Sequence[Piece],
+        cache: KVCache,
+        coins: Sequence[Iterator[float]],
+        temperature: float = 1.0,
+        prune: Callable[[Floats], None] | None = None,
+    ) -> Iterator[list[int]]:
+        """Like `sample` after each piece, over and over: each step reads the tokens that the last one drew.
+
+        It ends when any sequence fills the context or the cache, or draws -1, as it does from a NaN.
+        Unless another call comes between them, a step changes a few integers and makes one foreign call.
+        """
+        prune = prune if temperature else None
+        picks = [end - 1 for end in accumulate(len(piece.tokens) for piece in pieces)]
+        tokens = self.sample(pieces, picks, cache, list(map(next, coins)), temperature, prune)
+        ends = [(piece, piece.cached + len(piece.tokens)) for piece in pieces]
+        context = self.config.context_length
+        room = min(min(context - piece.prefix_length, cache.slots - piece.slot) - end for piece, end in ends)
+        for step in range(room):
+            yield tokens.copy()
+            if -1 in tokens:
+                return
+            with self._lock:
+                if self._decoding is ends:
+                    self._work.tables.advance(tokens)
+                else:
+                    latest = [
+                        piece._replace(tokens=[token], cached=end + step)
+                        for (piece, end), token in zip(ends, tokens, strict=True)
+                    ]
+                    self._prepare(latest, range(len(latest)), cache)
+                    plan = self._prepare_sampler(temperature, prune)
+                    self._decoding = ends
+                tokens = self._draw(plan, map(next, coins), prune)
+        yield tokens
 
     def observe(self, pieces: Sequence[Piece], watch: Callable[[str, Floats], None]) -> None:
         """Run a pass a step at a time, and show `watch` each linear layer's name and padded input."""
         rows = sum(len(piece.tokens) for piece in pieces)
-        with self._pass(pieces, range(rows), None):
+        with self._lock:
+            self._prepare(pieces, range(rows), None)
             steps = self._steps("score")
             self._grids.resize(*self._size)
             for step in steps:
@@ -132,20 +159,36 @@ class Engine:
                 plan = Plan([step], self.backend)
                 self._pool.run(plan.address)
 
-    @contextmanager
-    def _pass(self, pieces: Sequence[Piece], picks: Ids, cache: KVCache | None) -> Iterator[None]:
-        with self._lock:
-            if not self._pool.close.alive:
-                raise InputError("the model is closed")
-            work, cache = self._work, cache or self._transient
-            rows, spans = work.tables.fill(pieces, cache.slots)
-            check_range("row", picks, rows)
-            work.picks[: len(picks)] = picks
-            ctypes.memmove(
-                library.pointer(work.cache), library.pointer(cache.layout), ctypes.sizeof(work.cache)
-            )
-            self._size = rows, spans, len(picks)
-            yield
+    def _prepare(self, pieces: Sequence[Piece], picks: Ids, cache: KVCache | None) -> None:
+        self._decoding = None
+        if not self._pool.close.alive:
+            raise InputError("the model is closed")
+        work, cache = self._work, cache or self._transient
+        rows, spans = work.tables.fill(pieces, cache.slots)
+        check_range("row", picks, rows)
+        work.picks[: len(picks)] = picks
+        ctypes.memmove(library.pointer(work.cache), library.pointer(cache.layout), ctypes.sizeof(work.cache))
+        self._size = rows, spans, len(picks)
+
+    def _prepare_sampler(self, temperature: float, prune: Callable[[Floats], None] | None) -> Plan:
+        work, count = self._work, self._size[2]
+        if count > len(self._weights):
+            self._weights = allocate_rows(count, self.config.vocab_size)
+        work.weights.out = work.sampler.logits = library.pointer(self._weights)
+        work.weights.stride = work.sampler.stride = self._weights.strides[0]
+        work.sampler.scale = min(max(1 / temperature, 1 / _FLOAT_MAX), _FLOAT_MAX) if temperature else 1
+        return self._plan("sample" if temperature and not prune else "weigh")
+
+    def _draw(self, plan: Plan, coins: Iterable[float], prune: Callable[[Floats], None] | None) -> list[int]:
+        work, count = self._work, self._size[2]
+        for row, coin in enumerate(coins):
+            work.coin_view[row] = coin
+        self._run(plan)
+        if prune:
+            prune(self._weights[:count, : self.config.vocab_size])
+            self._run(self._plan("draw"))
+        tokens: list[int] = work.token_view[:count].tolist()
+        return tokens
 
     def _steps(self, job: str) -> list[Step]:
         rows, _, picks = self._size
@@ -161,14 +204,18 @@ class Engine:
         }
         return [*write.body(), *endings[job]]
 
-    def _run(self, job: str) -> None:
+    def _plan(self, job: str) -> Plan:
+        """The plan for the current pass, with its grids sized."""
         rows, spans, picks = self._size
         scheme = self._scheme
         key = job, scheme.for_rows(rows) is scheme, scheme.for_rows(picks) is scheme
         if key not in self._plans:
             self._plans[key] = Plan(self._steps(job), self.backend)
         self._grids.resize(rows, spans, picks)
-        plan, began = self._plans[key], time.perf_counter()
+        return self._plans[key]
+
+    def _run(self, plan: Plan) -> None:
+        began = time.perf_counter() if self._profile else 0
         self._pool.run(plan.address)
         if self._profile:
             self._profile.add(plan, time.perf_counter() - began)

@@ -39,6 +39,10 @@ class RowTables:
         self._config = config
         self.rows = allocate(capacity, np.dtype(library.struct_type("Row")))
         self.spans = allocate(capacity, np.dtype(library.struct_type("Span")))
+        self._tokens, self._positions, self._slots = (
+            self.rows[name].data for name in ("token", "position", "slot")
+        )
+        self._own_keys = self.spans["own_keys"].data
 
     def fill(self, pieces: Sequence[Piece], slots: int) -> tuple[int, int]:
         """Describe a pass over a cache of `slots`, and return the numbers of rows and of spans."""
@@ -56,6 +60,14 @@ class RowTables:
         self.rows[: len(rows)] = rows
         self.spans[: len(spans)] = spans
         return len(rows), len(spans)
+
+    def advance(self, tokens: list[int]) -> None:
+        """After a pass of one token for each sequence, describe the next. The caller knows that it fits."""
+        for row, token in enumerate(tokens):
+            self._tokens[row] = token
+            self._positions[row] += 1
+            self._slots[row] += 1
+            self._own_keys[row] += 1
 
     def _check(self, piece: Piece, slots: int) -> None:
         tokens, slot, cached, prefix_slot, prefix_length = piece

@@ -48,6 +48,9 @@ class Workspace:
         self.logprobs = allocate(capacity)
         self.tokens = allocate(capacity, np.int64)
         self.coins = allocate(capacity)
+        # A decode step leaves the caches cold, and then NumPy's indexing costs many times a memoryview's.
+        self.token_view: Any = self.tokens.data
+        self.coin_view: Any = self.coins.data
         self.offsets = allocate((capacity, 1))
         self.logits = struct("Output")
         self.weights = struct("Output")
