@@ -7,6 +7,7 @@ import math
 import os
 import shlex
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -16,7 +17,8 @@ import pytest
 import gpt2asm
 from gpt2asm._accuracy import compare
 from gpt2asm._engine import available_backends
-from gpt2asm._formats import read_tokens
+from gpt2asm._formats import open_checkpoint, read_tokens
+from gpt2asm._packing import _check_narrow_sums
 
 # Held out from calibration. Python's own manual and source are on any machine, and these parts seldom change.
 HELD_OUT = {
@@ -117,11 +119,22 @@ class TestInt8OnLongWindows:
 
 @pytest.mark.real
 @pytest.mark.slow
-@pytest.mark.skipif("GPT2A_TEST_REFERENCE" not in os.environ, reason="see docs/precision.md: it is very slow")
-def test_narrow_fp16(request, shakespeare):
+@pytest.mark.parametrize("name", ["gpt2", "distilgpt2"])
+def test_the_bound_on_narrow_sums_admits_real_models(name):
+    weights = open_checkpoint(name).read()
+    _check_narrow_sums(weights)
+    with pytest.raises(gpt2asm.Error, match="use precision fp32"):
+        _check_narrow_sums(replace(weights, lnf=replace(weights.lnf, gain=weights.lnf.gain * 1000)))
+
+
+@pytest.mark.real
+@pytest.mark.slow
+def test_narrow_fp16(request, shakespeare, tmp_path):
     """fp32 has the same bits everywhere, so a native run can leave the reference for an emulated one."""
     ids = windows(shakespeare, 8, 64)
-    reference = Path(os.environ["GPT2A_TEST_REFERENCE"], "gpt2-fp32-8x64.npy")
+    if not (folder := os.environ.get("GPT2A_TEST_REFERENCE")):
+        backend_for("narrow")  # skip at once, where nobody wants the reference
+    reference = Path(folder or tmp_path, "gpt2-fp32-8x64.npy")
     if not reference.exists():
         np.save(reference, list(map(request.getfixturevalue("fp32").logits, ids)))
     with gpt2asm.load("gpt2", precision="fp16", backend=backend_for("narrow")) as model:

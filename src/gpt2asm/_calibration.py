@@ -18,7 +18,7 @@ from gpt2asm._engine import Engine, KVCache, Piece
 from gpt2asm._engine.calibration import calibrate
 from gpt2asm._engine.recipes import Moments, Tensors
 from gpt2asm._errors import InputError
-from gpt2asm._files import read_text
+from gpt2asm._files import expand_home, read_text
 from gpt2asm._formats import read_tokens
 from gpt2asm._llmc_header import kind_of
 from gpt2asm._progress import progress_bar
@@ -52,7 +52,7 @@ def choose_corpus(path: object, config: Config, tokenizer: Callable[[], Tokenize
         return _built_in(config, tokenizer())
     if not isinstance(path, str | os.PathLike) or not (name := os.fsdecode(path)) or {"\n", "\0"} & {*name}:
         raise unexpected("calibration", "the path of a text or of an llm.c token file", path)
-    file, most = Path(name).expanduser(), max(_MOST_TOKENS, config.context_length)
+    file, most = expand_home(name), max(_MOST_TOKENS, config.context_length)
     if kind_of(file):
         ids = read_tokens(file)[:most].tolist()
         return Corpus(str(file.resolve()), digest(ids), lambda: _users_sequences(file, ids, config))

@@ -24,6 +24,11 @@ def file_errors(path: Path, verb: str = "read") -> Iterator[None]:
         raise FileError(f"cannot {verb} {path}: {error.strerror or error}") from error
 
 
+def expand_home(name: str) -> Path:
+    """A path as a user gave it. A name such as `~draft.txt` is a file's own."""
+    return Path(name).expanduser() if name == "~" or name.startswith("~/") else Path(name)
+
+
 def read_start(path: Path, count: int) -> tuple[bytes, int]:
     """Return up to `count` bytes from the start of a file, and the file's size."""
     with file_errors(path):

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from ._errors import FileError, InputError
-from ._files import file_errors, file_identity
+from ._files import expand_home, file_errors, file_identity
 
 Source = str | os.PathLike[str]
 
@@ -23,7 +23,7 @@ def locate(source: Source) -> Path | str:
     name = os.fspath(source) if isinstance(source, os.PathLike) else source
     if not isinstance(name, str) or not name or "\0" in name:
         raise InputError(f"expected a path or a hub name, got {source!r}")
-    path = Path(name).expanduser() if name.startswith("~/") else Path(name)
+    path = expand_home(name)
     with file_errors(path):
         if path.exists():
             return path

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
 from gpt2asm._arguments import integer, unexpected
-from gpt2asm._check.gate import trusted_backend
-from gpt2asm._engine import Backend, cpu
+from gpt2asm._engine import cpu
+from gpt2asm._files import expand_home
 
-PRECISIONS = ("fp32", "fp16", "int8")
+PRECISIONS = ("fp32", "fp16", "int8", "amx", "amx16")
 _MOST_THREADS = 1024
 
 
@@ -33,18 +34,26 @@ def threads(argument: int | None = None) -> int:
     return integer(name, value, 1, _MOST_THREADS)
 
 
-def backend(argument: str | None = None) -> Backend:
-    """The set of kernels to run."""
+def backend(argument: str | None = None) -> str | None:
+    """The name of the set of kernels that is forced, if one is."""
     name, value = _chosen("backend", argument)
     if value is not None and not isinstance(value, str):
         raise unexpected(name, "a backend's name", value)
-    return trusted_backend(value)
+    return value
+
+
+def percentage(variable: str) -> int:
+    """A share that is 0 unless the variable sets it."""
+    value = os.environ.get(variable, "").strip() or "0"
+    if not (digits := re.fullmatch(r"0*(100|[0-9]{1,2})%?", value)):
+        raise unexpected(variable, "a whole percentage, 0 to 100", value)
+    return int(digits[1])
 
 
 def cache_folder() -> Path:
     """The folder for packed weights."""
     if folder := os.environ.get("GPT2A_CACHE"):
-        return Path(folder).expanduser()
+        return expand_home(folder)
     import platformdirs
 
     return platformdirs.user_cache_path("gpt2asm")
