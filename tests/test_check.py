@@ -6,11 +6,18 @@ from dataclasses import replace
 import pytest
 
 import gpt2asm
-from gpt2asm._check import answers, gate
+from gpt2asm._amx import probe
+from gpt2asm._check import amx, answers, gate
 from gpt2asm._cli import main
-from gpt2asm._engine import Engine, available_backends, backends, library
+from gpt2asm._engine import Engine, available_backends, backends, cpu, library
 
 WORKING = available_backends()[-1]
+
+
+@pytest.fixture(autouse=True)
+def no_amx(monkeypatch):
+    """tests/amx/test_safety.py runs the real probe."""
+    monkeypatch.setattr(probe, "renew", lambda: probe.Verdict("there is none"))
 
 
 @pytest.fixture
@@ -43,8 +50,10 @@ def chosen(checkpoint, **options):
 def test_every_backend_passes(capsys):
     assert main(["check"]) == 0
     counts = {backend.name: len(answers.all_cases(backend)) for backend in available_backends()}
+    if backends.amx_backend().needs <= cpu.features():
+        counts["neon for amx16"] = len(amx.few_row_cases())
     lines = [f"{name}: {count} of {count} answers right" for name, count in counts.items()]
-    assert capsys.readouterr().out.splitlines() == lines
+    assert capsys.readouterr().out.splitlines() == [*lines, "apple-amx: not used: there is none"]
 
 
 def test_the_backends_share_out_every_case_once():

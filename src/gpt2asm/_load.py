@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpt2asm import _hub, _settings
 from gpt2asm._calibration import choose_corpus
+from gpt2asm._check.gate import trusted_backend
 from gpt2asm._engine import Engine
 from gpt2asm._errors import FormatError, InputError
 from gpt2asm._formats import Checkpoint, open_checkpoint
@@ -31,12 +32,19 @@ def load(
     core, and the fastest kernels that this CPU has.
 
     The first int8 load calibrates on a built-in text, or on `calibration`: a text or an llm.c token file.
+    `amx` and `amx16` are fp32 and wide fp16 on Apple's AMX. Without it, they warn and give the same bits.
     """
     precision = _settings.precision(precision)
     threads = _settings.threads(threads)
-    kernels = _settings.backend(backend)
+    backend = _settings.backend(backend)
     if calibration is not None and precision != "int8":
         raise InputError(f"calibration is only for int8, but the precision is {precision}")
+    if precision.startswith("amx") or backend == "apple-amx":
+        from gpt2asm import _amx  # few loads need it
+
+        kernels = _amx.choose(precision, backend)
+    else:
+        kernels = trusted_backend(backend)
     chosen = None if tokenizer is None else open_tokenizer(tokenizer)
     checkpoint = open_checkpoint(_anchor(source))
     if chosen:

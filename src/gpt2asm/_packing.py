@@ -35,11 +35,12 @@ def packed_model(
         return {name: Moments(*pair) for name, pair in found.items()}
 
     def build() -> Tensors:
-        if scheme.arithmetic == "narrow":
+        if scheme.arithmetic == "narrow" or scheme.mix:
             _check_narrow_sums(weights())
         return packed_tensors(weights(), scheme.layout, moments(corpus) if corpus else None)
 
-    variant = precision if precision == "fp32" else f"{precision}, layout {scheme.layout}"
+    # The layout decides the entry, so amx shares fp32's.
+    variant = "fp32" if scheme.layout == "f32" else f"{'int8' if corpus else 'fp16'}, layout {scheme.layout}"
     if corpus:
         variant += f", calibrated on {corpus.name}"
     key = _key(checkpoint, variant, corpus.fingerprint if corpus else "")

@@ -100,14 +100,15 @@ def failures(backend: Backend, chosen: Iterable[Case]) -> Iterator[Failure]:
     """Run the cases, and yield those that miss their answers."""
     for case in chosen:
         bench = Bench(backend)
-        if not _is_right(case, bench):
+        if outcome(case, bench) != known()[repr(case)]:
             yield Failure(" or ".join(bench.called) or f"a whole pass on {backend.name}", case)
 
 
-def _is_right(case: Case, bench: Bench) -> bool:
+def outcome(case: Case, bench: Bench) -> str | None:
+    """The digest of a case's outputs, or None if it wrote where it should not."""
     try:
         outputs = case.run(bench)
     except StrayWriteError:
-        return False
+        return None
     padding = outputs.pop("padding", None)
-    return (padding is None or not padding.any()) and digest(outputs) == known()[repr(case)]
+    return digest(outputs) if padding is None or not padding.any() else None

@@ -16,10 +16,14 @@ from gpt2asm._engine.memory import GROUP, LANES, round_up, row_floats
 from gpt2asm._engine.plan import matmul_operands
 
 _RUN = 8  # bytes of one row, before as many of its partner's
+_TRANSPOSED = 4  # rows that a transpose writes together
 
 
 def _places(scheme: Scheme, out: Array, row: int, depth: int) -> list[Array]:
     """Where a converted row lies: its values, and in int8 its scale with anything that follows it."""
+    if scheme.band:
+        band = out[row - row % scheme.band :].reshape(-1, scheme.band)
+        return [band[:depth, row % scheme.band]]
     if scheme.arithmetic != "int8":
         return [out[row, :depth]]
     if scheme.layout == "int8x8":  # rows come in pairs
@@ -47,7 +51,7 @@ class _Rows(SchemeCase):
         source, depth = bench.rows(given["x"], first), given["x"].shape[1]
         if not scheme.convert:
             return source, [[row[:depth]] for row in source[first:]]
-        out = bench.blank(round_up(len(source), 2), depth + GROUP, dtype=scheme.input_type)
+        out = bench.blank(round_up(len(source), scheme.band or 2), depth + GROUP, dtype=scheme.input_type)
         args = struct(
             "Convert",
             out=out,
@@ -58,6 +62,13 @@ class _Rows(SchemeCase):
             **{name: bench.copy(given[name]) for name in ("centre", "smooth") if name in given},
         )
         places = [_places(scheme, out, row, depth) for row in range(first, len(source))]
+        if scheme.band:
+            for row in range(first, len(source), scheme.band):
+                rows = min(scheme.band, len(source) - row)
+                written = range(row, row + round_up(rows, _TRANSPOSED))
+                writes = [place for each in written for place in _places(scheme, out, each, depth)]
+                bench.run(scheme.convert, args, None, (row, rows, 0, depth), writes)
+            return out, places
         scratch = bench.scratch(depth)
         writes = [scratch, *(place for row in places for place in row)]
         bench.run(scheme.convert, args, scratch, (first, self.rows, 0, 1), writes)
@@ -75,7 +86,7 @@ class Convert(_Rows):
         return self._generate_rows(self.channels)
 
     def run(self, bench: Bench) -> Arrays:
-        _, places = self._convert(bench, self.first)
+        _, places = self._convert(bench, self.scheme.band or self.first)
         values = np.array([row[0].ravel() for row in places], np.float32)
         if self.arithmetic != "int8":
             return {"values": values}
@@ -104,15 +115,15 @@ class Matmul(_Rows):
         given = self.inputs
         matrix = (padded(given[name]) for name in ("weight", "scales") if name in given)
         panels = LAYOUTS[self.scheme.layout](*matrix)
-        strip = panels.shape[2]  # a tile reads and writes whole strips of columns
-        written = round_up(self.columns, strip)
+        scheme, strip = self.scheme, panels.shape[2]  # a tile reads and writes whole strips of columns
+        first, written = scheme.band or FIRST_ROW, round_up(self.columns, scheme.band or strip)
         end = self.column + written
-        source, _ = self._convert(bench, FIRST_ROW)
+        source, _ = self._convert(bench, first)
         fields = matmul_operands(
             source, bench.copy(panels[: end // strip]), bench.copy(padded(given["bias"])[:end])
         )
-        args = struct("Matmul", tiles=library.address(self.scheme.tiles), **fields)
+        args = struct("Matmul", tiles=library.address(scheme.tiles), mix=scheme.mix, **fields)
         scratch = bench.scratch(self.rows, row_floats(self.columns))
-        block = FIRST_ROW, self.rows, self.column, self.columns
-        bench.run("matmul", args, scratch, block, [scratch[:, :written]])
+        block = first, self.rows, self.column, self.columns
+        bench.run(scheme.matmul or "matmul", args, scratch, block, [scratch[:, :written]])
         return {"out": scratch[:, : round_up(self.columns, LANES)]}

@@ -8,6 +8,7 @@ import platform
 from gpt2asm import __version__
 
 _SUMS = {"f32": "fp32 sums", "f16": "wide: fp32 sums", "narrow": "narrow: fp16 sums", "int8": "exact sums"}
+_UNPROBED = "not probed yet: run gpt2asm check"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,17 +17,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from gpt2asm import _settings
-    from gpt2asm._check.gate import fault_of
+    from gpt2asm._amx import NAME, probe
+    from gpt2asm._check.gate import fault_of, trusted_backend
     from gpt2asm._engine import available_backends, cpu
 
     names = [backend.name for backend in available_backends()]
-    schemes = _settings.backend().schemes if any(not fault_of(name) for name in names) else {}
+    forced = None if _settings.backend() == NAME else _settings.backend()
+    schemes = trusted_backend(forced).schemes if any(not fault_of(name) for name in names) else {}
+    verdict = probe.remembered()
     facts = {
         "version": __version__,
         "platform": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
         "CPU features": " ".join(sorted(cpu.features())),
         "backends": " ".join(f"{name} (fails its check)" if fault_of(name) else name for name in names),
         "precisions": ", ".join(f"{name} ({_SUMS[each.arithmetic]})" for name, each in schemes.items()),
+        "AMX": f"{'not used' if verdict.fault else 'present'}: {verdict}" if verdict else _UNPROBED,
         "threads": _settings.threads(),
         "cache folder": _settings.cache_folder(),
     }
