@@ -8,8 +8,8 @@
 #include "amx.h"
 
 enum { SA_SIGINFO = 4, SA_RESTART = 0x10000000, SA_NODEFER = 0x40000000 };
-enum { READ = 1, WRITE = 2, EXECUTE = 4, PRIVATE_ANONYMOUS = 0x22 };
-enum { BRANCH_REACH = 1 << 27, SEARCH_STEP = 1 << 22 };
+enum { READ = 1, WRITE = 2, EXECUTE = 4, PRIVATE_ANONYMOUS = 0x22, ASYNCHRONOUS = 1 };
+enum { BRANCH_REACH = 1 << 27 };
 
 typedef struct { int number, error, code; } Info;
 typedef struct { uint8_t header[184]; uint64_t x[31], sp; uint32_t *pc; } Context;
@@ -20,7 +20,7 @@ typedef struct { Handler *handler; uint64_t mask[16]; int flags; void *restorer;
 #define SIG_IGN ((Handler *)1)
 
 int __sigaction(int, const Action *, Action *), raise(int), getpagesize(void), unsetenv(const char *);
-int mprotect(void *, size_t, int), munmap(void *, size_t);
+int mprotect(void *, size_t, int), msync(void *, size_t, int), munmap(void *, size_t);
 void *mmap(void *, size_t, int, int, int, long);
 char *getenv(const char *);
 long strtol(const char *, char **, int);
@@ -38,15 +38,28 @@ static uint32_t branch(const uint32_t *from, const void *to) {
     return 0x14000000 | (((uintptr_t)to - (uintptr_t)from) >> 2 & 0x3ffffff);
 }
 
+// Free pages can be scarce within a branch's reach, so it tries each one, and stubs share what it finds.
 static Stub *page_near(const uint32_t *site, long page) {
-    for (long offset = SEARCH_STEP - BRANCH_REACH; offset < BRANCH_REACH; offset += SEARCH_STEP) {
+    for (long offset = page; offset < BRANCH_REACH - 2 * page; offset = offset > 0 ? -offset : page - offset) {
         void *wish = (void *)(((intptr_t)site + offset) & -page);
-        void *found = mmap(wish, page, READ | WRITE, PRIVATE_ANONYMOUS, -1, 0);
-        if (found == (void *)-1) break;
-        if (__builtin_labs((intptr_t)found - (intptr_t)site) < BRANCH_REACH - page) return found;
+        if (!msync(wish, page, ASYNCHRONOUS)) continue;  // it is mapped
+        void *found = mmap(wish, page, READ | WRITE | EXECUTE, PRIVATE_ANONYMOUS, -1, 0);
+        if (found == wish) return found;
         munmap(found, page);
     }
     return NULL;
+}
+
+static Stub *stub_near(const uint32_t *site, long page) {
+    static Stub *next;
+    static long left;
+    static bool exhausted;
+    if (!left || __builtin_labs((intptr_t)next - (intptr_t)site) >= BRANCH_REACH - page) {
+        next = exhausted ? NULL : page_near(site, page);
+        exhausted = !next;
+        left = next ? page / sizeof(Stub) : 0;
+    }
+    return left ? (left--, next++) : NULL;
 }
 
 static void publish(void *code) {
@@ -57,15 +70,16 @@ static void publish(void *code) {
 static void patch(uint32_t *site) {
     long page = getpagesize();
     void *code = (void *)((intptr_t)site & -page);
-    Stub *stub = is_amx(*site) ? page_near(site, page) : NULL;
+    Stub *stub = is_amx(*site) ? stub_near(site, page) : NULL;
     if (!stub) return;
     *stub = amx_stub;
     stub->read_operand |= (*site & 31) << 16;
     stub->go_back = branch(&stub->go_back, site + 1);
     stub->word = *site;
     stub->gate = amx_gate;
-    if (mprotect(stub, page, READ | EXECUTE) || mprotect(code, page, READ | WRITE | EXECUTE)) return;
+    if (mprotect(code, page, READ | WRITE | EXECUTE)) return;
     publish(stub);
+    publish(&stub->go_back);
     *(volatile uint32_t *)site = branch(site, stub);
     publish(site);
     mprotect(code, page, READ | EXECUTE);
