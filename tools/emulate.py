@@ -27,7 +27,7 @@ DYLIB = "dylib"  # in place of a CPU's name: qemu's max, with the macOS library 
 
 # The oldest CPU, the newest and the macOS library, each with its share of the tests.
 SHARES = {"cortex-a53": "not real and not one_cpu", "max": "", DYLIB: "not real and not one_cpu"}
-DYLIB_KEYWORDS = "kernels or darwin or same_bits"
+DYLIB_KEYWORDS = "kernels or darwin or same_bits or (amx and not safety)"
 DEFAULT_MARKERS = "not slow and not portable and (same_bits or not real)"  # the rest is left to test-native
 
 
