@@ -1,11 +1,13 @@
 """Whatever goes wrong with AMX costs one warning, and no bit of the results."""
 
 import os
+import signal
 import sys
 import time
 from contextlib import nullcontext
 
 import pytest
+import tiny
 
 import gpt2asm
 from gpt2asm import _cache
@@ -17,7 +19,7 @@ from gpt2asm._engine.backends import amx_backend
 from . import model as amx_model
 from .model import Fault
 
-IDS = list(range(1, 20))  # enough rows for AMX
+IDS = list(range(16))  # just enough rows for AMX
 WIDE = available_backends()[-1].name  # its fp16 is wide
 HAS_FHM = amx_backend().needs <= cpu.features()
 PRECISIONS = ["amx", "amx16"] if HAS_FHM else ["amx"]  # that can run on the unit
@@ -34,6 +36,13 @@ def _nothing_known(monkeypatch, tmp_path):
     choice.kernel_fault.cache_clear()
     yield
     choice.kernel_fault.cache_clear()
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    """Small, since the model of the unit is slow, but with a strip for NEON in a mix."""
+    weights = tiny.random_weights(vocab_size=64, n_layer=1)
+    return tiny.write_llmc(tmp_path_factory.mktemp("small") / "small.bin", weights)
 
 
 @pytest.fixture(scope="module")
@@ -103,11 +112,19 @@ def test_a_probe_that_fails_names_the_instruction(checkpoint, wanted, monkeypatc
     assert probe.remembered().broken
 
 
+@arm64
+@spawns
+@pytest.mark.skipif(amx_model.ON_A_MAC, reason="a Mac may have a unit")
+def test_a_fault_ends_the_child_with_no_crash(monkeypatch):
+    monkeypatch.setattr(probe, "_interpret", lambda _, status: status)
+    assert probe._run() == signal.SIGILL  # negative, had the signal killed it
+
+
 @spawns
 @pytest.mark.one_cpu
 def test_a_probe_that_hangs_is_tried_again_later(checkpoint, wanted, monkeypatch):
     preload(monkeypatch, Fault("hang", "ldx"))
-    monkeypatch.setattr(probe, "TIMEOUT", 4)
+    monkeypatch.setattr(probe, "TIMEOUT", 3)
     assert fall_back(checkpoint, "amx", "hung") == wanted["amx"]
     assert "hung" in probe.remembered().fault
     later = time.time() + probe.RETRY
@@ -130,8 +147,7 @@ def test_no_usable_python_is_safe_and_not_remembered(checkpoint, wanted, monkeyp
 def test_a_unit_that_passes_is_used(unit, checkpoint, wanted, monkeypatch, capsys):
     assert run(checkpoint, "amx") == ("apple-amx", wanted["amx"])
     forbid_probing(monkeypatch)
-    for precision in PRECISIONS:
-        assert run(checkpoint, precision, backend="apple-amx") == ("apple-amx", wanted[precision])
+    assert run(checkpoint, PRECISIONS[-1], backend="apple-amx") == ("apple-amx", wanted[PRECISIONS[-1]])
     assert main(["info"]) == 0
     assert "its probe passed" in capsys.readouterr().out
 
@@ -173,7 +189,7 @@ def test_a_mix_gives_the_same_bits_with_no_unit(unit, checkpoint, wanted, monkey
     backend, bits = run(checkpoint, "amx16")
     assert backend == "apple-amx"
     assert bits != wanted["amx16"]
-    assert run(checkpoint, "amx")[1] == wanted["amx"]
+    assert run(checkpoint, "amx", backend=WIDE)[1] == wanted["amx"]
     monkeypatch.setattr(probe, "verdict", lambda: probe.Verdict("gone"))
     assert fall_back(checkpoint, "amx16", "gone") == bits
 

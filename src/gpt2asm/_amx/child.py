@@ -11,7 +11,7 @@ import mmap
 import signal
 import struct
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 
 FAULTS = (signal.SIGILL, signal.SIGBUS, signal.SIGSEGV)
@@ -88,7 +88,7 @@ def _fma16(unit: Unit) -> bool:
 def _report(unit: Unit) -> Iterator[str]:
     yield FIRST_STAGE
     unit.run({}, [])
-    stages = {
+    stages: dict[str, Callable[[], bool]] = {
         "ldx or stx": lambda: _copies(unit, _LDX, _STX, 512),
         "ldy or sty": lambda: _copies(unit, _LDY, _STY, 512),
         "ldz or stz": lambda: _copies(unit, _LDZ, _STZ, 4096),
