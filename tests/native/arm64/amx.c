@@ -136,7 +136,11 @@ void amx_step(uint32_t word, uint64_t operand) {
 }
 
 // Make `op` go wrong, after it has run soundly `after` times.
-void amx_model_inject(long kind, long op, long after) { fault.op = op, fault.after = after, fault.kind = kind; }
+void amx_model_inject(long kind, long op, long after) {
+    fault.op = op;
+    fault.after = after;
+    fault.kind = kind;
+}
 
 // The first rule that was broken since the previous call, or null. Call it when no kernel is running.
 const char *amx_model_take_violation(void) {

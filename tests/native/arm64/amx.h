@@ -1,5 +1,5 @@
-// A model of Apple's AMX for arm64 Linux. amx.c executes instructions, and amx_trap.c leads the real words to it.
-// tests/amx/model.py is its interface.
+// A model of Apple's AMX for arm64 Linux. amx.c executes instructions, and amx_trap.c leads the real words
+// to it. tests/amx/model.py is its interface.
 #pragma once
 
 #include <stdbool.h>

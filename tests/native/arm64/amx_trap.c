@@ -1,5 +1,6 @@
-// Leads AMX words to the model. Each one raises SIGILL once, and is then replaced by a branch to a stub, since
-// a signal costs far more than the instruction. Every other SIGILL goes to the handler that the program chose.
+// Leads AMX words to the model. Each one raises SIGILL once, and is then replaced by a branch to a stub,
+// since a signal costs far more than the instruction. Every other SIGILL goes to the handler
+// that the program chose.
 //
 // Preloaded, with GPT2A_TEST_AMX set to amx_model_inject's arguments, it starts itself, and its signal() and
 // sigaction() keep its handler first. The structures are glibc's.
@@ -40,7 +41,8 @@ static uint32_t branch(const uint32_t *from, const void *to) {
 
 // Free pages can be scarce within a branch's reach, so it tries each one, and stubs share what it finds.
 static Stub *page_near(const uint32_t *site, long page) {
-    for (long offset = page; offset < BRANCH_REACH - 2 * page; offset = offset > 0 ? -offset : page - offset) {
+    long limit = BRANCH_REACH - 2 * page;
+    for (long offset = page; offset < limit; offset = offset > 0 ? -offset : page - offset) {
         void *wish = (void *)(((intptr_t)site + offset) & -page);
         if (!msync(wish, page, ASYNCHRONOUS)) continue;  // it is mapped
         void *found = mmap(wish, page, READ | WRITE | EXECUTE, PRIVATE_ANONYMOUS, -1, 0);
