@@ -63,7 +63,7 @@ def perplexity(loss: float) -> float:
 
 def overflow_error(precision: str) -> FormatError:
     """The error for weights that are finite, but so large that the results are not."""
-    advice = "" if precision == "fp32" else ": use precision fp32"
+    advice = "" if precision in ("fp32", "amx") else ": use precision fp32"
     return FormatError(f"the model's logits are not finite, since its values overflow {precision}{advice}")
 
 
