@@ -16,6 +16,9 @@
 //   e = exp(|x| * fma(x * x, GELU_3, GELU_1))
 //   result = max(x, x * e) / (1 + e)        which is x e / (1 + e) when x is negative
 // Error: at most 3e-7 * max(|x|, 1), for every finite x.
+//
+// The erf form, x * Phi(x), has the same shape and the same bound. In place of the fma it has Horner's form, in
+// x * x, of ERF_13 to ERF_1: a fit to -logit(Phi(x)) / x, weighted by its effect on the result (2.5e-8 at most).
 #pragma once
 
 .set constant_cursor, 0
@@ -44,6 +47,13 @@ constant EXP_1,          0x50fffffb     // 0x1.fffff6p-1 * 2^35
 constant EXP_0,          0x51000000     // 2^35
 constant GELU_3,         0xbd922279     // -0x1.2444f2p-4 = -2 sqrt(2 / pi) * 0.044715
 constant GELU_1,         0xbfcc422a     // -0x1.988454p+0 = -2 sqrt(2 / pi)
+constant ERF_13,         0xb17dcdca     // -0x1.fb9b94p-29
+constant ERF_11,         0x3491bd58     // 0x1.237ab0p-22
+constant ERF_9,          0xb706a400     // -0x1.0d4800p-17
+constant ERF_7,          0x38e9384d     // 0x1.d2709ap-14
+constant ERF_5,          0x3885221d     // 0x1.0a443ap-14
+constant ERF_3,          0xbd94d0ee     // -0x1.29a1dcp-4
+constant ERF_1,          0xbfcc4236     // -0x1.98846cp+0
 
 // The int8 conversion. A butterfly between lanes is fma(x, signs, x with each lane swapped for its partner).
 .macro signs name, distance

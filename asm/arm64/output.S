@@ -3,6 +3,7 @@
 // Kernels with Output arguments. For r < rows and c < columns, out[row + r][column + c] becomes:
 //   gpt2asm_store_neon      sums[r][c] + its offset    for any number of columns
 //   gpt2asm_gelu_neon       gelu(sums[r][c])           for a multiple of 16; constants.h has the error
+//   gpt2asm_gelu_erf_neon   the same, in the erf form
 //   gpt2asm_residual_neon   itself + sums[r][c]        for a multiple of 16; one rounding
 #include "arm64/kernel.h"
 #include "arm64/exp.h"
@@ -79,13 +80,36 @@ function residual_neon, export=1
         ret
 endfunc
 
+// GELU's polynomial is in x * x, and borrows exp.h's Horner steps.
+.macro gelu_square e, t, p, q, x, leading
+        ldr     q\p, [table, #\leading]
+        fmul    v\e\().4s, v\x\().4s, v\x\().4s
+.endm
+
 .macro gelu_exponent e, t, p, q, x, unused:vararg
-        ldr     q\p, [table, #GELU_3]
-        ldr     q\q, [table, #GELU_1]
-        fmul    v\t\().4s, v\x\().4s, v\x\().4s
         fabs    v\e\().4s, v\x\().4s
-        fmla    v\q\().4s, v\t\().4s, v\p\().4s
         fmul    v\e\().4s, v\e\().4s, v\q\().4s
+.endm
+
+.macro gelu_exponent_from_p e, t, p, q, x, unused:vararg
+        gelu_exponent \e, \t, \q, \p, \x
+.endm
+
+.macro tanh_exponent
+        each_vector gelu_square, GELU_3
+        each_vector exp_to_q, GELU_1
+        each_vector gelu_exponent
+.endm
+
+.macro erf_exponent
+        each_vector gelu_square, ERF_13
+        each_vector exp_to_q, ERF_11
+        each_vector exp_to_p, ERF_9
+        each_vector exp_to_q, ERF_7
+        each_vector exp_to_p, ERF_5
+        each_vector exp_to_q, ERF_3
+        each_vector exp_to_p, ERF_1
+        each_vector gelu_exponent_from_p
 .endm
 
 .macro gelu_quotient e, t, p, q, x, unused:vararg
@@ -95,12 +119,13 @@ endfunc
         fdiv    v\e\().4s, v\p\().4s, v\q\().4s
 .endm
 
-function gelu_neon, export=1
+.macro gelu_kernel name, exponent
+function \name, export=1
         prepare_exp
         fmov    v28.4s, #1.0
         for_each_row
 1:      load16  24, 25, 26, 27, sums
-        each_vector gelu_exponent
+        \exponent
         exp16
         each_vector gelu_quotient
         put16
@@ -108,3 +133,7 @@ function gelu_neon, export=1
         end_of_row
         ret
 endfunc
+.endm
+
+        gelu_kernel gelu_neon, tanh_exponent
+        gelu_kernel gelu_erf_neon, erf_exponent

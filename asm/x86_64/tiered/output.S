@@ -3,6 +3,7 @@
 // Kernels with Output arguments. For r < rows and c < columns, out[row + r][column + c] becomes:
 //   gpt2asm_store_<tier>      sums[r][c] + its offset    for any number of columns
 //   gpt2asm_gelu_<tier>       gelu(sums[r][c])           for a multiple of 16; constants.h has the error
+//   gpt2asm_gelu_erf_<tier>   the same, in the erf form
 //   gpt2asm_residual_<tier>   itself + sums[r][c]        for a multiple of 16; one rounding
 #include "x86_64/tiered/exp.h"
 
@@ -76,13 +77,17 @@ function TIERED(residual), export=1
         ret
 endfunc
 
-function TIERED(gelu), export=1
+// The coefficients of the polynomial in x * x come highest first.
+.macro gelu_kernel name, leading, others:vararg
+function \name, export=1
         prepare_exp
-        vmovaps m7, CONSTANT(GELU_3)
         for_each_row
 1:      vmovaps m3, SUMS
-        vmulps  m1, m3, m3
-        vfmadd213ps m1, m7, CONSTANT(GELU_1)
+        vmulps  m2, m3, m3
+        vmovaps m1, CONSTANT(\leading)
+    .irp coefficient, \others
+        vfmadd213ps m1, m2, CONSTANT(\coefficient)
+    .endr
         vandps  m0, m3, CONSTANT(MAGNITUDE)
         vmulps  m0, m0, m1
         vector_exp
@@ -94,3 +99,7 @@ function TIERED(gelu), export=1
         end_of_row
         ret
 endfunc
+.endm
+
+        gelu_kernel TIERED(gelu), GELU_3, GELU_1
+        gelu_kernel TIERED(gelu_erf), ERF_13, ERF_11, ERF_9, ERF_7, ERF_5, ERF_3, ERF_1
