@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from gpt2asm._generation import Generation
     from gpt2asm._load import load
     from gpt2asm._model import Model
-    from gpt2asm._scoring import Score, Word
+    from gpt2asm._scoring import Score
     from gpt2asm._weights import Config
+    from gpt2asm._words import Word
 else:
     # These need NumPy, which takes longer to import than `gpt2asm --help` takes to run.
     _MODULES = {
@@ -23,7 +24,7 @@ else:
         "Generation": "_generation",
         "Model": "_model",
         "Score": "_scoring",
-        "Word": "_scoring",
+        "Word": "_words",
         "load": "_load",
     }
 

@@ -12,7 +12,7 @@ from gpt2asm._engine.rows import Ids
 from gpt2asm._errors import InputError
 from gpt2asm._generation import Continuation, Generation, Limits
 from gpt2asm._sampling import Sampling, choose_seed
-from gpt2asm._scoring import Score, overflow_error, score_sequence, score_words
+from gpt2asm._scoring import Score, Scorer, overflow_error
 from gpt2asm._tokenizer import LLMC_FILENAME, Tokenizer
 from gpt2asm._weights import Config, Floats
 
@@ -84,21 +84,23 @@ class Model:
         token is not scored. `eos` also scores a closing end-of-text. A text that outgrows the model's context
         is scored in windows `stride` apart, half the context by default.
         """
-        engine, eot, window = self._engine(), self.config.eot_token, self.config.context_length
-        stride = max(window // 2, 1) if stride is None else integer("stride", stride, 1, window)
-        given = [] if context is None else self._ids("context", context)
-        if not given if bos is None else flag("bos", bos):
-            given = [eot, *given]
-        ids = self._ids("text", text)
-        sequence = [*given, *ids, eot] if flag("eos", eos) else [*given, *ids]
+        return Scorer(self._engine(), self._ids, self._tokenizer, context, bos, eos, stride).one(text)
 
-        first = max(len(given), 1)
-        logprobs, top = score_sequence(engine, sequence, first, stride)
-        words = None
-        if isinstance(text, str):
-            spellings = [self._tokenizer().token_bytes(token) for token in ids]
-            words = score_words(text, spellings, logprobs, unscored=first - len(given))
-        return Score(sequence[first:], logprobs, top, words)
+    def score_many(
+        self,
+        texts: Iterable[str | Ids | tuple[str | Ids, str | Ids]],
+        *,
+        context: str | Ids | None = None,
+        bos: bool | None = None,
+        eos: bool = False,
+        stride: int | None = None,
+    ) -> Iterator[Score]:
+        """Yield the `score` of each text or (context, text) tuple, lazily and in order, with the same bits.
+
+        Many texts go into each pass, and share the work on a context that they have in common. An error
+        names its item, as `texts[3]: ...`, and comes after the scores of the items before it.
+        """
+        return Scorer(self._engine(), self._ids, self._tokenizer, context, bos, eos, stride).many(texts)
 
     def generate(
         self,

@@ -1,29 +1,24 @@
-"""Log-probabilities of tokens, of words and of whole texts."""
+"""From texts and their contexts to scores."""
 
 from __future__ import annotations
 
 import math
-import re
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpt2asm._engine import Engine, Piece
-from gpt2asm._errors import FormatError
+from gpt2asm._arguments import flag, integer, unexpected
+from gpt2asm._engine import Engine
+from gpt2asm._engine.rows import Ids
+from gpt2asm._errors import Error, FormatError, InputError
+from gpt2asm._passes import Packer
+from gpt2asm._tokenizer import Tokenizer
 from gpt2asm._weights import Floats
+from gpt2asm._words import Word, score_words, total
 
-
-@dataclass(frozen=True)
-class Word:
-    """`text[start:end]`, a run of characters between white space, scored with the white space before it."""
-
-    text: str
-    start: int
-    end: int
-    logprob: float | None  # None if none of its tokens was scored
+Text = str | Ids
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +33,7 @@ class Score:
     @property
     def logprob(self) -> float | None:
         """The sum of `logprobs`."""
-        return _total(self.logprobs.tolist())
+        return total(self.logprobs.tolist())
 
     @property
     def loss(self) -> float | None:
@@ -67,57 +62,90 @@ def overflow_error(precision: str) -> FormatError:
     return FormatError(f"the model's logits are not finite, since its values overflow {precision}{advice}")
 
 
-def windows(length: int, first: int, size: int, stride: int) -> Iterator[tuple[int, range]]:
-    """Cut up a sequence to score its tokens from `first` on: where each window starts, and what it scores.
+class _Item(NamedTuple):
+    """What a text's score needs besides the results of its passes."""
 
-    Windows start at multiples of `stride` and read `size` tokens. A token goes to the earliest that can
-    predict it, which is the one that gives it the most context.
-    """
-    for start in range(0, length, stride):
-        if scored := range(first, min(start + size + 1, length)):
-            yield start, scored
-            first = scored.stop
+    text: str | None  # None if it was given as ids
+    ids: list[int]
+    scored: list[int]
+    unscored: int  # 1 if nothing comes before the first token
 
 
-def score_sequence(engine: Engine, sequence: list[int], first: int, stride: int) -> tuple[Floats, list[int]]:
-    """The log-probability of each token from `first` on, and the likeliest id in its place."""
-    logprobs = np.empty(max(len(sequence) - first, 0), np.float32)
-    top: list[int] = []
-    for start, scored in windows(len(sequence), first, engine.config.context_length, stride):
-        inputs = sequence[start : scored.stop - 1]
-        picks = range(len(inputs) - len(scored), len(inputs))
-        values, likeliest = engine.score([Piece(inputs)], picks, sequence[scored.start : scored.stop])
-        if not np.isfinite(values).all():
-            raise overflow_error(engine.precision)
-        logprobs[scored.start - first : scored.stop - first] = values
-        top += likeliest.tolist()
-    return logprobs, top
+class Scorer:
+    """Scores texts with one set of options, which it checks at once."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        to_ids: Callable[[str, Text], list[int]],
+        tokenizer: Callable[[], Tokenizer],
+        context: Text | None,
+        bos: bool | None,
+        eos: bool,
+        stride: int | None,
+    ) -> None:
+        self._engine, self._to_ids, self._tokenizer = engine, to_ids, tokenizer
+        window = engine.config.context_length
+        self._stride = max(window // 2, 1) if stride is None else integer("stride", stride, 1, window)
+        self._context = None if context is None else to_ids("context", context)
+        self._bos = None if bos is None else flag("bos", bos)
+        self._ending = [engine.config.eot_token] if flag("eos", eos) else []
+
+    def one(self, text: Text) -> Score:
+        """Score a text."""
+        (result,) = Packer[_Item](self._engine, self._stride).score([self._job(self._context, text)])
+        return self._finish(*result)
+
+    def many(self, texts: Iterable[Text | tuple[Text, Text]]) -> Iterator[Score]:
+        """Score texts and (context, text) pairs as they are asked for."""
+        if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
+            raise unexpected("texts", "a list or other iterable of texts", texts)
+        return self._scores(texts)
+
+    def _scores(self, texts: Iterable[Text | tuple[Text, Text]]) -> Iterator[Score]:
+        for index, result in enumerate(Packer[_Item](self._engine, self._stride).score(self._jobs(texts))):
+            try:
+                score = self._finish(*result)
+            except Error as error:
+                raise _in_item(index, error) from error
+            yield score
+
+    def _jobs(self, texts: Iterable[Any]) -> Iterator[tuple[_Item, list[int], int]]:
+        for index, item in enumerate(texts):
+            try:
+                if not _is_pair(item):
+                    job = self._job(self._context, item)
+                elif self._context is None:
+                    job = self._job(self._to_ids("context", item[0]), item[1])
+                else:
+                    raise InputError("a (context, text) pair has its own context: leave out context=")
+            except Error as error:
+                raise _in_item(index, error) from error
+            yield job
+
+    def _job(self, context: list[int] | None, text: Text) -> tuple[_Item, list[int], int]:
+        given = context or []
+        if not given if self._bos is None else self._bos:
+            given = [self._engine.config.eot_token, *given]
+        ids = self._to_ids("text", text)
+        sequence, first = [*given, *ids, *self._ending], max(len(given), 1)
+        item = _Item(text if isinstance(text, str) else None, ids, sequence[first:], first - len(given))
+        return item, sequence, first
+
+    def _finish(self, item: _Item, logprobs: Floats, top: list[int]) -> Score:
+        if not np.isfinite(logprobs).all():
+            raise overflow_error(self._engine.precision)
+        words = None
+        if item.text is not None:
+            spellings = list(map(self._tokenizer().token_bytes, item.ids)) if item.ids else []
+            words = score_words(item.text, spellings, logprobs, item.unscored)
+        return Score(item.scored, logprobs, top, words)
 
 
-def score_words(text: str, spellings: Sequence[bytes], logprobs: Floats, unscored: int) -> list[Word]:
-    """Share out `logprobs` among the words. It lacks the first `unscored` tokens, and may end with eos."""
-    matches = list(re.finditer(r"\s*(\S+)", text.rstrip()))
-    if not matches:
-        return []
-    ends = list(accumulate(len(match[0].encode()) for match in matches))[:-1]  # the last word takes the rest
-    shares: list[list[float]] = [[] for _ in matches]
-    offsets = list(_byte_offsets(text.encode(), spellings))
-    for offset, logprob in zip(offsets[unscored:], logprobs.tolist(), strict=False):
-        shares[bisect_right(ends, offset)].append(logprob)
-    return [
-        Word(match[1], *match.span(1), _total(share)) for match, share in zip(matches, shares, strict=True)
-    ]
+def _is_pair(item: object) -> bool:
+    """A tuple of two ids is a text."""
+    return isinstance(item, tuple) and len(item) == 2 and any(isinstance(part, Iterable) for part in item)
 
 
-def _byte_offsets(data: bytes, spellings: Sequence[bytes]) -> Iterator[int]:
-    """Where each token starts, and then where the text ends."""
-    offset = 0
-    for spelling in spellings:
-        yield offset
-        added_space = not data.startswith(spelling, offset)  # by a tokenizer with add_prefix_space
-        offset += len(spelling) - added_space
-    yield offset
-
-
-def _total(logprobs: list[float]) -> float | None:
-    return math.fsum(logprobs) if logprobs else None
+def _in_item(index: int, error: Error) -> Error:
+    return type(error)(f"texts[{index}]: {error}")
