@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
-from typing import Literal
+from itertools import accumulate
+from typing import Literal, TypeVar
 
 from gpt2asm._arguments import flag, integer, unexpected
 from gpt2asm._engine import Engine, KVCache, Piece
+from gpt2asm._engine.kv_cache import slots_for
 from gpt2asm._errors import InputError
 from gpt2asm._sampling import Sampling, coins
 from gpt2asm._scoring import overflow_error
 from gpt2asm._tokenizer import Tokenizer
 
 FinishReason = Literal["length", "eot", "stop", "context"]
+_T = TypeVar("_T")
+
+_BATCH_PROMPTS = 64  # by here arithmetic, and not reading the weights, sets the speed
+_BATCH_CONTEXTS = 8  # a batch's KV cache is at most this many full passes
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,53 +86,119 @@ class TextGate:
         return text[:cut]
 
 
-class Continuation:
-    """One prompt's generation. Iterating runs it, and yields the text that each step makes certain."""
+@dataclass(frozen=True)
+class Decoder:
+    """What the prompts of one call share, and the loop that runs them."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        tokenizer: Tokenizer | None,
-        prompt: list[int],
-        seed: int,
-        sampling: Sampling,
-        limits: Limits,
-    ) -> None:
-        context = engine.config.context_length
+    engine: Engine
+    tokenizer: Tokenizer | None
+    sampling: Sampling
+    limits: Limits
+
+    def finish(self, continuations: list[Continuation]) -> list[Generation]:
+        """Run any number of continuations to their ends, in batches of bounded memory."""
+        slots = _BATCH_CONTEXTS * slots_for(self.engine.capacity)
+        for batch in _groups(continuations, lambda each: max(each.slots, slots // _BATCH_PROMPTS), slots):
+            for _ in self.steps(batch):
+                pass
+        return [each.result() for each in continuations]
+
+    def steps(self, batch: list[Continuation]) -> Iterator[None]:
+        """Give each unfinished continuation a token, and yield, until all are finished."""
+        if not (live := [each for each in batch if not each.finished]):
+            return
+        engine, temperature = self.engine, self.sampling.temperature
+        prune = self.sampling.prune if self.sampling.prunes else None
+        ids = self.tokenizer.size if self.tokenizer else None  # any beyond these are padding
+        *starts, slots = accumulate((each.slots for each in live), initial=0)
+        cache, places = KVCache(engine.config, slots), dict(zip(live, starts, strict=True))
+        pieces = self._fit_one_pass([Piece(each.prompt, places[each]) for each in live], cache)
+        while live:
+            for tokens in engine.decode(
+                pieces, cache, [each.coins for each in live], temperature, prune, ids
+            ):
+                finished = sum(map(Continuation.take, live, tokens))
+                yield
+                if finished:
+                    break
+            live = [each for each in live if not each.finished]
+            pieces = [
+                Piece(each.tokens[-1:], places[each], len(each.prompt) + len(each.tokens) - 1)
+                for each in live
+            ]
+
+    def _fit_one_pass(self, prompts: list[Piece], cache: KVCache) -> list[Piece]:
+        """If the prompts outgrow a pass, cache all but the last token of each. Return the rest."""
+        capacity = self.engine.capacity
+        if sum(len(piece.tokens) for piece in prompts) <= capacity:
+            return prompts
+        heads = [Piece(piece.tokens[:-1], piece.slot) for piece in prompts if len(piece.tokens) > 1]
+        for group in _groups(heads, lambda piece: len(piece.tokens), capacity):
+            self.engine.logits(group, [], cache)
+        return [Piece(piece.tokens[-1:], piece.slot, len(piece.tokens) - 1) for piece in prompts]
+
+
+class Continuation:
+    """One prompt's generation. Iterating runs it alone, and yields the text that each step makes certain."""
+
+    def __init__(self, decoder: Decoder, name: str, prompt: list[int], seed: int) -> None:
+        self._config = config = decoder.engine.config
+        context, max_tokens = config.context_length, decoder.limits.max_tokens
         if len(prompt) > context:
-            raise InputError(f"the prompt has {len(prompt)} tokens, but the model's context holds {context}")
-        self.tokenizer = tokenizer
+            raise InputError(f"{name} has {len(prompt)} tokens, but the model's context holds {context}")
+        self.tokenizer = decoder.tokenizer
+        self.prompt = prompt or [config.eot_token]
         self.seed = seed
+        self.coins = coins(seed)
         self.tokens: list[int] = []
-        self._engine = engine
-        self._prompt = prompt
-        self._sampling = sampling
-        self._limits = limits
-        self._steps = min(limits.max_tokens, context - len(prompt) + 1)  # the last token is never read back
-        self.finish_reason: FinishReason = "length" if self._steps == limits.max_tokens else "context"
+        self._decoder = decoder
+        self._gate = TextGate(decoder.limits.stop)
+        self._texts: list[str] = []  # one for each step
+        self._steps = min(max_tokens, context - len(self.prompt) + 1)  # the last token is never read back
+        self.slots = slots_for(len(self.prompt) + self._steps - 1)
+        self.finished = not self._steps
+        self.finish_reason: FinishReason = "length" if self._steps == max_tokens else "context"
 
     def __iter__(self) -> Iterator[str]:
-        gate = TextGate(self._limits.stop)
-        for token in self.draw():
-            yield gate.feed(self.tokenizer.token_bytes(token)) if self.tokenizer else ""
-            if gate.stopped:
-                break
-        else:
-            yield gate.feed(b"", final=True)
-        if gate.stopped:
-            self.finish_reason = "stop"
+        for _ in self._decoder.steps([self]):
+            yield self._texts[-1]
 
     def draw(self) -> Iterator[int]:
-        """Run it for the tokens alone, with no regard to stop strings."""
-        engine, temperature = self._engine, self._sampling.temperature
-        prune = self._sampling.prune if self._sampling.prunes else None
-        cache = KVCache(engine.config, len(self._prompt) + self._steps)
-        steps = engine.decode([Piece(self._prompt)], cache, [coins(self.seed)], temperature, prune)
-        for [token] in islice(steps, self._steps):
-            if not 0 <= token < engine.config.vocab_size:
-                raise overflow_error(engine.precision)
-            if token == engine.config.eot_token and self._limits.stop_at_eot:
-                self.finish_reason = "eot"
-                return
+        """Run it alone, and yield each of `tokens` as it comes."""
+        for step, _ in enumerate(self):
+            yield from self.tokens[step:]
+
+    def take(self, token: int) -> bool:
+        """Add the token that was drawn, and return whether that finishes it."""
+        config, data = self._config, b""
+        if not 0 <= token < config.vocab_size:
+            raise overflow_error(self._decoder.engine.precision)
+        if token == config.eot_token and self._decoder.limits.stop_at_eot:
+            self.finished, self.finish_reason = True, "eot"
+        else:
             self.tokens.append(token)
-            yield token
+            self.finished = len(self.tokens) == self._steps
+            if self.tokenizer:
+                data = self.tokenizer.tokens[token]
+        self._texts.append(self._gate.feed(data, final=self.finished))
+        if self._gate.stopped:
+            self.finished, self.finish_reason = True, "stop"
+        return self.finished
+
+    def result(self) -> Generation:
+        """What it has written."""
+        text = "".join(self._texts) if self.tokenizer else None
+        return Generation(text, self.tokens, self.seed, self.finish_reason)
+
+
+def _groups(items: Iterable[_T], size: Callable[[_T], int], most: int) -> Iterator[list[_T]]:
+    """Cut `items` into runs whose sizes add up to at most `most`, which no single item exceeds."""
+    group: list[_T] = []
+    total = 0
+    for item in items:
+        if (total := total + size(item)) > most:
+            yield group
+            group, total = [], size(item)
+        group.append(item)
+    if group:
+        yield group

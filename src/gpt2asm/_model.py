@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from gpt2asm._arguments import flag, integer, token_ids, unexpected
 from gpt2asm._engine import Engine, Piece
 from gpt2asm._engine.rows import Ids
 from gpt2asm._errors import InputError
-from gpt2asm._generation import Continuation, Generation, Limits
+from gpt2asm._generation import Continuation, Decoder, Generation, Limits
 from gpt2asm._sampling import Sampling, choose_seed
 from gpt2asm._scoring import Score, Scorer, overflow_error
 from gpt2asm._tokenizer import LLMC_FILENAME, Tokenizer
@@ -120,14 +120,32 @@ class Model:
         text on every machine.
         """
         sampling, limits = Sampling.of(temperature, top_k, top_p), Limits.of(max_tokens, stop, stop_at_eot)
-        continuation = self._continue(prompt, seed, sampling, limits, needs_text=bool(limits.stop))
-        text = "".join(continuation)
-        return Generation(
-            text if continuation.tokenizer else None,
-            continuation.tokens,
-            continuation.seed,
-            continuation.finish_reason,
-        )
+        decoder = self._decoder(sampling, limits, needs_text=bool(limits.stop))
+        continuation = Continuation(decoder, "the prompt", self._ids("prompt", prompt), choose_seed(seed))
+        return decoder.finish([continuation])[0]
+
+    def generate_many(
+        self,
+        prompts: Iterable[str | Ids],
+        *,
+        max_tokens: int = 100,
+        seed: int | None = None,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        stop: str | Iterable[str] = (),
+        stop_at_eot: bool = True,
+    ) -> list[Generation]:
+        """Continue several prompts together, which is faster. Item i equals `generate` with `seed + i`."""
+        sampling, limits = Sampling.of(temperature, top_k, top_p), Limits.of(max_tokens, stop, stop_at_eot)
+        if not isinstance(prompts, Iterable) or isinstance(prompts, str | bytes | bytearray | Set | Mapping):
+            raise unexpected("prompts", "a list of prompts", prompts)
+        decoder, first = self._decoder(sampling, limits, needs_text=bool(limits.stop)), choose_seed(seed)
+        continuations = [
+            Continuation(decoder, f"prompts[{i}]", self._ids(f"prompts[{i}]", prompt), choose_seed(first + i))
+            for i, prompt in enumerate(prompts)
+        ]
+        return decoder.finish(continuations)
 
     def stream(
         self,
@@ -183,6 +201,9 @@ class Model:
     def _continue(
         self, prompt: str | Ids, seed: int | None, sampling: Sampling, limits: Limits, *, needs_text: bool
     ) -> Continuation:
-        engine, ids = self._engine(), self._ids("prompt", prompt) or [self.config.eot_token]
-        tokenizer = self._tokenizer() if needs_text else self._find_tokenizer()
-        return Continuation(engine, tokenizer, ids, choose_seed(seed), sampling, limits)
+        decoder = self._decoder(sampling, limits, needs_text=needs_text)
+        return Continuation(decoder, "the prompt", self._ids("prompt", prompt), choose_seed(seed))
+
+    def _decoder(self, sampling: Sampling, limits: Limits, *, needs_text: bool) -> Decoder:
+        engine = self._engine()
+        return Decoder(engine, self._tokenizer() if needs_text else self._find_tokenizer(), sampling, limits)

@@ -27,6 +27,8 @@ from gpt2asm._engine.workspace import Grids, Workspace, scratch_floats
 from gpt2asm._errors import InputError
 from gpt2asm._weights import Floats
 
+Prune = Callable[[Floats], None]
+
 _LEAST_CAPACITY = 512  # rows, so that a model with a short context can still pack many texts into a pass
 _BACKGROUND_WORKERS = 2  # enough to keep the one AMX unit of the efficiency cores busy
 _FLOAT_MAX = float(np.finfo(np.float32).max)
@@ -95,16 +97,18 @@ class Engine:
         cache: KVCache | None,
         coins: Sequence[float],
         temperature: float = 1.0,
-        prune: Callable[[Floats], None] | None = None,
+        prune: Prune | None = None,
+        ids: int | None = None,
     ) -> list[int]:
         """Draw the next token after each picked row, by its coin in [0, 1). Temperature 0 is greedy.
 
-        `prune` gets the weights before the draw, (picks, vocabulary), and may set some of each row to 0.
+        Only the first `ids` of the vocabulary take part, or all of it by default. `prune` gets their weights
+        before the draw, (picks, ids), and may set some of each row to 0.
         """
         prune = prune if temperature else None
         with self._lock:
             self._prepare(pieces, picks, cache)
-            return self._draw(self._prepare_sampler(temperature, prune), coins, prune)
+            return self._draw(self._prepare_sampler(temperature, prune, ids), coins, prune)
 
     def decode(
         self,
@@ -112,7 +116,8 @@ class Engine:
         cache: KVCache,
         coins: Sequence[Iterator[float]],
         temperature: float = 1.0,
-        prune: Callable[[Floats], None] | None = None,
+        prune: Prune | None = None,
+        ids: int | None = None,
     ) -> Iterator[list[int]]:
         """Like `sample` after each piece, over and over: each step reads the tokens that the last one drew.
 
@@ -121,7 +126,7 @@ class Engine:
         """
         prune = prune if temperature else None
         picks = [end - 1 for end in accumulate(len(piece.tokens) for piece in pieces)]
-        tokens = self.sample(pieces, picks, cache, list(map(next, coins)), temperature, prune)
+        tokens = self.sample(pieces, picks, cache, list(map(next, coins)), temperature, prune, ids)
         ends = [(piece, piece.cached + len(piece.tokens)) for piece in pieces]
         context = self.config.context_length
         room = min(min(context - piece.prefix_length, cache.slots - piece.slot) - end for piece, end in ends)
@@ -138,7 +143,7 @@ class Engine:
                         for (piece, end), token in zip(ends, tokens, strict=True)
                     ]
                     self._prepare(latest, range(len(latest)), cache)
-                    plan = self._prepare_sampler(temperature, prune)
+                    plan = self._prepare_sampler(temperature, prune, ids)
                     self._decoding = ends
                 tokens = self._draw(plan, map(next, coins), prune)
         yield tokens
@@ -170,22 +175,23 @@ class Engine:
         ctypes.memmove(library.pointer(work.cache), library.pointer(cache.layout), ctypes.sizeof(work.cache))
         self._size = rows, spans, len(picks)
 
-    def _prepare_sampler(self, temperature: float, prune: Callable[[Floats], None] | None) -> Plan:
-        work, count = self._work, self._size[2]
+    def _prepare_sampler(self, temperature: float, prune: Prune | None, ids: int | None) -> Plan:
+        work, count, vocab_size = self._work, self._size[2], self.config.vocab_size
         if count > len(self._weights):
-            self._weights = allocate_rows(count, self.config.vocab_size)
+            self._weights = allocate_rows(count, vocab_size)
+        work.sampler.ids = min(ids or vocab_size, vocab_size)
         work.weights.out = work.sampler.logits = library.pointer(self._weights)
         work.weights.stride = work.sampler.stride = self._weights.strides[0]
         work.sampler.scale = min(max(1 / temperature, 1 / _FLOAT_MAX), _FLOAT_MAX) if temperature else 1
         return self._plan("sample" if temperature and not prune else "weigh")
 
-    def _draw(self, plan: Plan, coins: Iterable[float], prune: Callable[[Floats], None] | None) -> list[int]:
+    def _draw(self, plan: Plan, coins: Iterable[float], prune: Prune | None) -> list[int]:
         work, count = self._work, self._size[2]
         for row, coin in enumerate(coins):
             work.coin_view[row] = coin
         self._run(plan)
         if prune:
-            prune(self._weights[:count, : self.config.vocab_size])
+            prune(self._weights[:count, : work.sampler.ids])
             self._run(self._plan("draw"))
         tokens: list[int] = work.token_view[:count].tolist()
         return tokens
