@@ -1,5 +1,6 @@
 """`gpt2asm check`, and the gate in front of an unproven backend."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 
@@ -22,9 +23,9 @@ def no_amx(monkeypatch):
 
 @pytest.fixture
 def broken_gelu(monkeypatch):
-    """`store` runs in its place."""
+    """`store` runs in place of either form."""
     function = library.function
-    monkeypatch.setattr(library, "function", lambda name: function(name.replace("gelu", "store")))
+    monkeypatch.setattr(library, "function", lambda name: function(re.sub("gelu(_erf)?", "store", name)))
 
 
 @pytest.fixture
@@ -80,8 +81,8 @@ def test_a_wrong_kernel_is_named(broken_gelu, capsys):
     assert main(["check"]) == 1
     out, error = capsys.readouterr()
     named = [line.split()[0] for line in out.splitlines() if line.startswith(" ")]
-    kernel_sets = {backend.suffix: backend for backend in available_backends()}
-    assert named == [f"gelu_{backend.suffix}" for backend in kernel_sets.values()]
+    kernel_sets = dict.fromkeys(backend.suffix for backend in available_backends())
+    assert named == [f"{form}_{suffix}" for suffix in kernel_sets for form in ("gelu", "gelu_erf")]
     assert error.startswith("gpt2asm: the check failed on this CPU: gelu_")
     assert error.count("\n") == 1
 

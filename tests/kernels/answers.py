@@ -45,9 +45,9 @@ def _(case: cases.Output):
     sums, old = case.inputs["sums"], case.inputs["old"]
     if case.offsets:
         return {"out": sums + old[:, :1]}
-    return {
-        "out": {"store": sums, "gelu": model.gelu(sums), "residual": model.residual(old, sums)}[case.kernel]
-    }
+    if case.kernel.startswith("gelu"):
+        return {"out": model.gelu(sums, case.kernel)}
+    return {"out": {"store": sums, "residual": model.residual(old, sums)}[case.kernel]}
 
 
 @expected.register

@@ -60,8 +60,8 @@ def matmul(x, weight, bias, arithmetic="f32", **int8):
     return _by_row(name, len(bias), [(row, *matrix, bias, *weight.shape) for row in x])[0]
 
 
-def gelu(x):
-    return _by_row("gelu", x.size, [(x, x.size)])[0].reshape(x.shape)
+def gelu(x, form="gelu"):
+    return _by_row(form, x.size, [(x, x.size)])[0].reshape(x.shape)
 
 
 def residual(x, delta):

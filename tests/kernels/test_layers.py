@@ -13,6 +13,10 @@ from .answers import expected
 from .compare import ROUNDING, doubles, matches, same_bits, within
 
 ROWS = [*range(1, 14), 17]  # either side of one tile and of two, up to the tallest
+GELU_CURVES = {  # each form is x / 2 * (1 + curve(x))
+    "gelu": lambda x: np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)),
+    "gelu_erf": lambda x: np.vectorize(math.erf)(x / math.sqrt(2)),
+}
 
 
 def test_embed(backend):
@@ -59,20 +63,22 @@ def test_residual(backend):
 
 
 def check_gelu(backend, case):
-    out = model.gelu(case.inputs["sums"])
+    out = model.gelu(case.inputs["sums"], case.kernel)
     matches(backend, case, out=out)
     (x,) = doubles(case, "sums")
-    exact = x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    exact = x / 2 * (1 + GELU_CURVES[case.kernel](x))
     within(out, exact, 3e-7 * np.maximum(abs(x), 1), case)
 
 
-def test_gelu(backend):
+@pytest.mark.parametrize("form", GELU_CURVES)
+def test_gelu(backend, form):
     for shape in (1, 16), (2, 48), (7, 64), (3, 80), (32, 384, 4.0), (8, 384, 16.0):
-        check_gelu(backend, cases.Output("gelu", *shape))
+        check_gelu(backend, cases.Output(form, *shape))
 
 
-def test_gelu_at_every_magnitude(backend):
-    case = cases.Output("gelu", 2, 288)
+@pytest.mark.parametrize("form", GELU_CURVES)
+def test_gelu_at_every_magnitude(backend, form):
+    case = cases.Output(form, 2, 288)
     magnitudes = [0, np.finfo(np.float32).max, *(1.37 * 2.0**power for power in range(-149, 128))]
     case.inputs["sums"][:, : len(magnitudes)] = [magnitudes, np.negative(magnitudes)]
     check_gelu(backend, case)

@@ -146,6 +146,17 @@ void gelu(float *out, const float *x, long n) {
     }
 }
 
+void gelu_erf(float *out, const float *x, long n) {
+    static const float odd_terms[] = {-0x1.fb9b94p-29f, 0x1.237ab0p-22f, -0x1.0d4800p-17f, 0x1.d2709ap-14f,
+                                      0x1.0a443ap-14f,  -0x1.29a1dcp-4f, -0x1.98846cp+0f};
+    for (long i = 0; i < n; i++) {
+        float p = odd_terms[0];
+        for (long term = 1; term < 7; term++) p = fmaf(x[i] * x[i], p, odd_terms[term]);
+        float e = exponential(fabsf(x[i]) * p);
+        out[i] = (x[i] < 0 ? x[i] * e : x[i]) / (1 + e);
+    }
+}
+
 void residual(float *out, const float *x, const float *delta, long n) {
     for (long i = 0; i < n; i++) out[i] = x[i] + delta[i];
 }

@@ -56,6 +56,7 @@ def kernel_cases(backend: Backend, precision: str | None = None) -> Iterator[Cas
     yield cases.Output("store", 3, 35, offsets=True)
     yield cases.Output("residual", 2, 80)
     yield cases.Output("gelu", 3, 80, reach=16.0)
+    yield cases.Output("gelu_erf", 3, 80)
     yield cases.Route(3, 64, 80)
     yield cases.Attention(1, 17, 66, 80)
     yield cases.Attention(7, 5, 3, 32, reach=16.0)

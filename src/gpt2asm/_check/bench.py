@@ -70,7 +70,7 @@ class Bench:
         self, kernel: str, args: Any, scratch: Array | None, block: Sequence[int], writes: Sequence[Array]
     ) -> None:
         """Run one block: (row, rows, column, columns). The kernel may change only the views in `writes`."""
-        name = kernel if "_" in kernel else f"{kernel}_{self.backend.suffix}"  # a scheme's are named in full
+        name = self.backend.kernel_name(kernel)
         if name not in self.called:
             self.called.append(name)
         before = [buffer.tobytes() for buffer in self._buffers]

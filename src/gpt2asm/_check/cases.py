@@ -118,7 +118,7 @@ class Layernorm(Case):
 
 @dataclass(frozen=True)
 class Output(Case):
-    """`store`, `gelu` or `residual`, into a matrix that ends where the block does."""
+    """`store`, `gelu`, `gelu_erf` or `residual`, into a matrix that ends where the block does."""
 
     kernel: str
     rows: int

@@ -46,9 +46,13 @@ class Backend:
         """The exported Tiles for each arithmetic."""
         return {scheme.arithmetic: scheme.tiles for scheme in self.schemes.values()}
 
+    def kernel_name(self, name: str) -> str:
+        """A kernel's exported name. Those that a scheme names have their suffix already."""
+        return name if name.endswith(_SUFFIXES) else f"{name}_{self.suffix}"
+
     def kernel(self, name: str) -> int:
-        """The address of a kernel. Those that a scheme names have their suffix already."""
-        return library.address(name if name.endswith(_SUFFIXES) else f"{name}_{self.suffix}")
+        """The address of a kernel."""
+        return library.address(self.kernel_name(name))
 
 
 def _float_schemes(suffix: str) -> dict[str, Scheme]:
