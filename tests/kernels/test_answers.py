@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpt2asm._check import answers
+from gpt2asm._check import amx, answers
 from gpt2asm._check.bench import Bench
+from gpt2asm._check.case import SchemeCase
 from gpt2asm._engine import cpu, library
-from gpt2asm._engine.backends import BACKENDS
+from gpt2asm._engine.backends import BACKENDS, amx_backend
 
 from .answers import expected
 
@@ -35,11 +36,13 @@ def test_the_shipped_answers_are_the_models():
 def test_every_exported_kernel_has_a_case(backend):
     symbols = re.findall(rf"gpt2asm_(\w+_{backend.suffix})\0".encode(), library.PATH.read_bytes())
     covered, done = set(), set()
-    for row in (row for row in BACKENDS if row.suffix == backend.suffix):
+    suites = [*((row, answers.kernel_cases(row)) for row in BACKENDS), (amx_backend(), amx.few_row_cases())]
+    for row, cases in (suite for suite in suites if suite[0].suffix == backend.suffix):
         if not row.needs <= cpu.features():  # a newer CPU runs these
-            covered |= {scheme.convert for scheme in row.schemes.values()}
+            schemes = {case.scheme for case in cases if isinstance(case, SchemeCase)}
+            covered |= {name for scheme in schemes for name in (scheme.convert, scheme.matmul)}
             continue
-        for case in set(answers.kernel_cases(row)) - done:
+        for case in set(cases) - done:
             case.run(bench := Bench(row))
             covered.update(bench.called)
             done.add(case)
