@@ -220,6 +220,15 @@ def test_a_verdict_holds_for_one_system_and_library(monkeypatch, tmp_path):
     assert probe.verdict().fault == "second"
 
 
+def test_clearing_the_cache_removes_the_verdicts_of_every_system():
+    folder = probe._path().parent
+    folder.mkdir()
+    for path in probe._path(), _cache.verdict_path(b"another"), folder / "amx-notes.json":
+        path.write_text('{"fault": null}')
+    assert main(["cache", "--clear"]) == 0
+    assert [path.name for path in folder.iterdir()] == ["amx-notes.json"]
+
+
 def test_nothing_probes_unless_asked(checkpoint, wanted, monkeypatch, capsys):
     forbid_probing(monkeypatch)
     run(checkpoint, "fp32")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import signal
@@ -13,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpt2asm import _settings
+from gpt2asm import _cache
 from gpt2asm._amx import child
 from gpt2asm._engine import cpu, library
 from gpt2asm._files import atomic_write
@@ -66,8 +65,7 @@ def _path() -> Path:
     """A file for this chip, OS and library. The version of a Mac's kernel names its chip, such as T8103."""
     system = os.uname()
     machine = repr((system.sysname, system.release, system.version, sorted(cpu.features())))
-    hashed = hashlib.sha256(machine.encode() + library.PATH.read_bytes())
-    return _settings.cache_folder() / f"amx-{hashed.hexdigest()[:32]}.json"
+    return _cache.verdict_path(machine.encode() + library.PATH.read_bytes())
 
 
 def _run() -> Verdict:

@@ -21,6 +21,7 @@ Build = Callable[[], Iterable[tuple[str, Array]]]
 
 _DIGITS = 32
 _ENTRIES = "[0-9a-f]" * _DIGITS + ".gpt2asm"
+_VERDICTS = "amx-" + "[0-9a-f]" * _DIGITS + ".json"
 
 
 class Key(NamedTuple):
@@ -55,6 +56,11 @@ def arrays(key: Key, build: Build) -> dict[str, Array]:
     return {name: _aligned_copy(array) for name, array in build()}
 
 
+def verdict_path(system: bytes) -> Path:
+    """Where the AMX probe keeps its verdict on the system that these bytes identify."""
+    return _settings.cache_folder() / f"amx-{hashlib.sha256(system).hexdigest()[:_DIGITS]}.json"
+
+
 def entries() -> list[Listing]:
     """Every entry, in order of description."""
     found = []
@@ -77,8 +83,12 @@ def verify() -> list[Listing]:
 
 
 def clear() -> list[Listing]:
-    """Remove every entry, and return them. Models that are open carry on."""
-    return _remove(entries())
+    """Remove every entry and verdict, and return the entries. Models that are open carry on."""
+    removed = _remove(entries())
+    for path in filter(Path.is_file, _settings.cache_folder().glob(_VERDICTS)):
+        with file_errors(path, "remove"):
+            path.unlink(missing_ok=True)
+    return removed
 
 
 def _open(path: Path) -> Entry | None:
