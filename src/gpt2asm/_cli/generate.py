@@ -9,6 +9,7 @@ import time
 from typing import TYPE_CHECKING
 
 from gpt2asm._cli.common import add_model_options, emit, load_model, note, note_speed
+from gpt2asm._terminal import visible
 
 if TYPE_CHECKING:
     from gpt2asm._tokenizer import Tokenizer
@@ -54,14 +55,14 @@ def run(options: argparse.Namespace) -> None:
         began = time.perf_counter()
         # A reader sees a whole text; a pipe gets the new part.
         if sys.stdout.isatty() and sys.stderr.isatty():
-            note(options.prompt, end="")
+            note(visible(options.prompt), end="")
         if llmc:
             for token in continuation.draw():
                 emit(_as_llmc_prints(token, continuation.tokenizer))
             note("")  # llm.c's bytes end in mid-line
         else:
             for piece in continuation:
-                emit(piece.encode())
+                emit((visible(piece) if sys.stdout.isatty() else piece).encode())
             emit(b"\n")
         details = f"seed {continuation.seed}", f"finish reason: {continuation.finish_reason}"
         note_speed(len(continuation.tokens), time.perf_counter() - began, *details)
