@@ -77,10 +77,12 @@ class TextGate:
     def feed(self, data: bytes, *, final: bool = False) -> str:
         """Return the text that is now certain."""
         text = self._held + self._decoder.decode(data, final)
+        if not self._stops:
+            return text
         cut = len(text)
         if found := [place for stop in self._stops if (place := text.find(stop)) >= 0]:
             self.stopped, cut = True, min(found)
-        elif self._stops and not final:
+        elif not final:
             cut = next(i for i in range(cut + 1) if any(stop.startswith(text[i:]) for stop in self._stops))
         self._held = text[cut:]
         return text[:cut]
@@ -117,7 +119,9 @@ class Decoder:
             for tokens in engine.decode(
                 pieces, cache, [each.coins for each in live], temperature, prune, ids
             ):
-                finished = sum(map(Continuation.take, live, tokens))
+                finished = False
+                for row, each in enumerate(live):
+                    finished |= each.take(tokens[row])
                 yield
                 if finished:
                     break
@@ -142,7 +146,7 @@ class Continuation:
     """One prompt's generation. Iterating runs it alone, and yields the text that each step makes certain."""
 
     def __init__(self, decoder: Decoder, name: str, prompt: list[int], seed: int) -> None:
-        self._config = config = decoder.engine.config
+        config = decoder.engine.config
         context, max_tokens = config.context_length, decoder.limits.max_tokens
         if len(prompt) > context:
             raise InputError(f"{name} has {len(prompt)} tokens, but the model's context holds {context}")
@@ -152,6 +156,8 @@ class Continuation:
         self.coins = coins(seed)
         self.tokens: list[int] = []
         self._decoder = decoder
+        self._ending = config.eot_token if decoder.limits.stop_at_eot else None
+        self._spellings = decoder.tokenizer.tokens if decoder.tokenizer else None
         self._gate = TextGate(decoder.limits.stop)
         self._texts: list[str] = []  # one for each step
         self._steps = min(max_tokens, context - len(self.prompt) + 1)  # the last token is never read back
@@ -170,16 +176,16 @@ class Continuation:
 
     def take(self, token: int) -> bool:
         """Add the token that was drawn, and return whether that finishes it."""
-        config, data = self._config, b""
-        if not 0 <= token < config.vocab_size:
+        if token < 0:
             raise overflow_error(self._decoder.engine.precision)
-        if token == config.eot_token and self._decoder.limits.stop_at_eot:
+        data = b""
+        if token == self._ending:
             self.finished, self.finish_reason = True, "eot"
         else:
             self.tokens.append(token)
             self.finished = len(self.tokens) == self._steps
-            if self.tokenizer:
-                data = self.tokenizer.tokens[token]
+            if self._spellings:
+                data = self._spellings[token]
         self._texts.append(self._gate.feed(data, final=self.finished))
         if self._gate.stopped:
             self.finished, self.finish_reason = True, "stop"

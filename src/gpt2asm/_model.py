@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 
 import numpy as np
 
-from gpt2asm._arguments import flag, integer, token_ids, unexpected
+from gpt2asm._arguments import token_ids, unexpected
 from gpt2asm._engine import Engine, Piece
 from gpt2asm._engine.rows import Ids
 from gpt2asm._errors import InputError
