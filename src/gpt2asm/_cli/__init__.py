@@ -8,11 +8,13 @@ import sys
 from collections.abc import Sequence
 
 from gpt2asm import Error, __version__
-from gpt2asm._cli import cache, check, convert, evaluate, generate, info
+from gpt2asm._cli import cache, check, convert, evaluate, generate, info, score
 from gpt2asm._cli.common import explain, note
+from gpt2asm._terminal import one_line
 
 COMMANDS = {
     "generate": generate,
+    "score": score,
     "eval": evaluate,
     "convert": convert,
     "check": check,
@@ -32,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader has all that it wants
         _discard_output()
     except Error as error:
-        note(f"gpt2asm: {explain(error)}")
+        note(f"gpt2asm: {one_line(explain(error))}")
         return 1
     except OSError as error:  # such as a full disk behind standard output
         note(f"gpt2asm: {error}")

@@ -1,0 +1,1 @@
+"""The files of `gpt2asm score`: texts in, and their scores out."""
