@@ -58,11 +58,12 @@ def objects(out):
         ("a.csv", "sep=:\nid:text\n1:a;b\n", ["a;b"]),
         ("a.csv", 'id, text\n1, "a, b"\n', ["a, b"]),
         ("a.csv", "text,note\n a\n", [" a"]),
-        ("a.csv", "text\na\n\nb\n", ["a", "", "b"]),
+        ("a.csv", "text\na\n\nb\n\n\n", ["a", "", "b"]),
         ("a.tsv", 'id\ttext\n1\ta "b"\n2\t"c"\n3\t"d," e\n', ['a "b"', '"c"', '"d," e']),
         ("a.tsv", 'id\ttext\n1\t"a\n2\tb\n', ['"a', "b"]),
         ("a.tsv", 'id\ttext\n1\t"""a"" b"\n', ['"a" b']),
         ("a.tsv", 'id\ttext\n1\t"a\nb"\n', ["a\nb"]),
+        ("a.tsv", "id;text\n1;a\n", ["a"]),
         ("a.tsv", '"id"\t"text"\n1\t"a"\n', ["a"]),
     ],
 )
@@ -88,7 +89,7 @@ def test_options_settle_what_a_file_cannot():
     ("name", "content", "cause"),
     [
         ("a.txt", b"a\ncaf\xe9\n", "line 2: not utf-8 text"),
-        ("a.txt", "a".encode("utf-16-le"), "line 1: not utf-8 text"),
+        ("a.txt", "a".encode("utf-16-le"), "line 1: found a NUL"),
         ("a.txt", "a" * 101, "line 1: a line is longer than 100"),
         ("a.jsonl", '{"text": "a"}\n\n{"text": 1}', "line 3: field 'text': expected a string"),
         ("a.jsonl", '[{"text": "a"}]', "line 1: expected one JSON object"),
@@ -191,3 +192,10 @@ def test_the_page_holds_text_and_nothing_that_runs(score, by):
     parser.feed(score("a.jsonl", "--format=html", "--by", by)[1].partition("</header>")[2])
     assert tags == {"section", "p", "span", "b", "bdi"}
     assert HOSTILE.replace("\x1b", r"\x1b").replace("\x9b", r"\x9b") in "".join(data)
+
+
+@portable
+def test_a_text_that_cannot_be_scored_is_named_by_its_line(score):
+    status, out, err = score(save("a.jsonl", '{"text": "a"}\n\n{"text": "\\ud800"}\n'), "--format=jsonl")
+    assert (status, len(objects(out))) == (1, 1)
+    assert err.startswith("gpt2asm: a.jsonl, line 3: the text is not valid Unicode")

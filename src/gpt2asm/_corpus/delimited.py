@@ -16,7 +16,7 @@ _SAMPLE = 200  # rows that show what a TSV file's quotes mean
 def read_cells(source: Source, kind: str, field: str, quotes: str | None) -> Iterator[tuple[int, list[str]]]:
     """Yield each row from the header on, with the number of its first line."""
     csv.field_size_limit(LONGEST)
-    lines, start, separators = source.lines(), 1, "\t" if kind == "tsv" else ",;\t|"
+    lines, start, separators = source.lines(), 1, "\t,;|" if kind == "tsv" else ",;\t|"
     for header in lines:
         if hint := _SEPARATOR_HINT.fullmatch(header):
             separators = hint[1]
@@ -29,7 +29,7 @@ def read_cells(source: Source, kind: str, field: str, quotes: str | None) -> Ite
     spaced = 0 < header.count(separator) == header.count(f"{separator} ")  # typed as "id, text"
     lines = chain([header], lines)
 
-    if quotes is None and kind == "tsv" and not header.startswith('"'):
+    if quotes is None and separator == "\t" and not header.startswith('"'):
         for line in lines:  # until a cell opens with a quote, both readings agree
             cells = line.removesuffix("\n").split(separator)
             if any(cell.startswith('"') for cell in cells):
@@ -47,7 +47,7 @@ def read_cells(source: Source, kind: str, field: str, quotes: str | None) -> Ite
         lines,
         delimiter=separator,
         quoting=csv.QUOTE_NONE if quotes == "text" else csv.QUOTE_MINIMAL,
-        skipinitialspace=spaced and kind == "csv",
+        skipinitialspace=spaced and separator != "\t",
         strict=True,
     )
     number = start

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gpt2asm._corpus.delimited import read_cells
 from gpt2asm._corpus.source import LONGEST, Source
-from gpt2asm._errors import InputError
+from gpt2asm._errors import FormatError, InputError
 
 Row = dict[str, object]
 
@@ -95,7 +95,10 @@ def _table(source: Source, kind: str, layout: Layout) -> Iterator[Record]:
     if (header := next(rows, None)) is None:
         return
     names = _distinct(name.strip() for name in header[1])
-    field, context_field = _fields(source, header[0], names, layout)
+    try:
+        field, context_field = _fields(source, header[0], names, layout)
+    except FormatError as error:
+        raise FormatError(f"{error}, or make the column names the first row") from None
     needed = 1 + max(names.index(name) for name in (field, context_field) if name is not None)
     for number, cells in rows:
         # With one column, a blank row is how a spreadsheet saves an empty text.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -98,7 +99,7 @@ def score_records(
             yield Result(item, waiting.popleft(), score, model, eos)
     except InputError as error:
         if waiting and (line := waiting[0].line):
-            raise waiting[0].source.error(line, error) from None
+            raise waiting[0].source.error(line, re.sub(r"^texts\[\d+\]: ", "", str(error))) from None
         raise
     if unreadable:
         raise unreadable[0]

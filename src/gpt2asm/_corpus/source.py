@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, repeat
 from pathlib import Path
 from typing import BinaryIO
 
@@ -35,7 +35,10 @@ class Source:
         return FormatError(f"{self}, line {line}: {cause}")
 
     def lines(self) -> Iterator[str]:
-        """Yield each line with no byte order mark, and with a newline for whichever ending it has."""
+        """Yield each line with no byte order mark, and with a newline for whichever ending it has.
+
+        Empty lines at the end of the file are left out.
+        """
         undecodable = f"not {self.encoding} text: save it as UTF-8, or pass --encoding (cp1252, utf-16, ...)"
         with file_errors(Path(str(self))), ExitStack() as stack:
             data: BinaryIO
@@ -48,6 +51,7 @@ class Source:
             # Bad bytes become surrogates, so that the error comes at their line and not at their buffer.
             file = io.TextIOWrapper(data, self.encoding, "surrogateescape")
             stack.callback(file.detach)
+            empty = 0
             for number in count(1):
                 try:
                     line = file.readline(LONGEST + 1)
@@ -55,8 +59,14 @@ class Source:
                     raise self.error(number, undecodable) from None
                 if not line:
                     return
-                if _NOT_TEXT.search(line):
-                    raise self.error(number, undecodable)
+                if line == "\n":
+                    empty += 1
+                    continue
+                yield from repeat("\n", empty)
+                empty = 0
+                if bad := _NOT_TEXT.search(line):
+                    found = "found a NUL, so it is " if bad[0] == "\0" else ""
+                    raise self.error(number, found + undecodable)
                 if len(line.removesuffix("\n")) > LONGEST:
                     raise self.error(number, f"a line is longer than {LONGEST:,} characters")
                 yield line.removeprefix("\ufeff")
