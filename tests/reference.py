@@ -3,6 +3,8 @@
 Products go through einsum, because NumPy's BLAS gives NaN on some emulated CPUs.
 """
 
+import math
+
 import numpy as np
 
 
@@ -19,15 +21,23 @@ def gelu(x):
     return 0.5 * x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x * x * x)))
 
 
+def gelu_erf(x):
+    return 0.5 * x * (1 + np.vectorize(math.erf)(x / math.sqrt(2)))
+
+
 def log_softmax(x):
     shifted = x - x.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
-def attention(qkv, n_head):
+def attention(qkv, config, layer):
     length = len(qkv)
-    q, k, v = qkv.reshape(length, 3, n_head, -1).transpose(1, 2, 0, 3)
-    scores = np.einsum("htd,hsd->hts", q, k) / np.sqrt(q.shape[-1])
+    q, k, v = qkv.reshape(length, 3, config.n_head, -1).transpose(1, 2, 0, 3)
+    scores = np.einsum("htd,hsd->hts", q, k)
+    if config.scale_attn_weights:
+        scores /= np.sqrt(q.shape[-1])
+    if config.scale_attn_by_inverse_layer_idx:
+        scores /= layer + 1
     shares = np.exp(log_softmax(np.where(np.tri(length, dtype=bool), scores, -np.inf)))
     return np.einsum("hts,hsd->thd", shares, v).reshape(length, -1)
 
@@ -35,11 +45,12 @@ def attention(qkv, n_head):
 def logits(weights, ids):
     """(tokens, vocabulary)."""
     epsilon = weights.config.layer_norm_epsilon
+    activation = {"gelu_new": gelu, "gelu": gelu_erf}[weights.config.activation_function]
     x = weights.wte[ids].astype(np.float64) + weights.wpe[: len(ids)]
-    for block in weights.blocks:
+    for layer, block in enumerate(weights.blocks):
         qkv = linear(layernorm(x, block.ln1, epsilon), block.qkv)
-        x = x + linear(attention(qkv, weights.config.n_head), block.attproj)
-        x = x + linear(gelu(linear(layernorm(x, block.ln2, epsilon), block.fc)), block.fcproj)
+        x = x + linear(attention(qkv, weights.config, layer), block.attproj)
+        x = x + linear(activation(linear(layernorm(x, block.ln2, epsilon), block.fc)), block.fcproj)
     return np.einsum("tc,vc->tv", layernorm(x, weights.lnf, epsilon), weights.head.astype(np.float64))
 
 

@@ -1,5 +1,6 @@
 """Tiny random models and their files, written without the package's own writers."""
 
+import dataclasses
 import hashlib
 import json
 import math
@@ -7,6 +8,7 @@ import struct
 from pathlib import Path
 
 import numpy as np
+import torch_files
 from safetensors.numpy import save_file
 
 from gpt2asm._weights import Block, Config, Linear, Norm, Weights
@@ -22,9 +24,10 @@ LAYERS = {
 MERGED = [b" t", b"he", b" the", b"in", b" a", b"er", b"on", b"at", b"ll", b"llo", b"ing", b"\xc3\xa9"]
 
 
-def random_weights(*, vocab_size=300, context_length=64, n_layer=2, n_head=2, n_embd=32, seed=0):
+def random_weights(*, vocab_size=300, context_length=64, n_layer=2, n_head=2, n_embd=32, seed=0, **settings):
     """A model with every tensor random, whose logits have a standard deviation near 2.
 
+    `settings` are further fields of its Config.
     The values come from a hash and from correctly rounded operations, so they are the same everywhere.
     """
     drawn = 0
@@ -44,10 +47,12 @@ def random_weights(*, vocab_size=300, context_length=64, n_layer=2, n_head=2, n_
 
     c = n_embd
     config = Config(vocab_size, context_length, n_layer, n_head, c, 4 * c, min(vocab_size - 1, 50256))
+    config = dataclasses.replace(config, **settings)
+    inner = config.n_inner
     wte = uniform((vocab_size, c), 2 / math.sqrt(c))
     wpe = uniform((context_length, c), 2 / math.sqrt(c))
     blocks = tuple(
-        Block(norm(), linear(c, 3 * c), linear(c, c), norm(), linear(c, 4 * c), linear(4 * c, c))
+        Block(norm(), linear(c, 3 * c), linear(c, c), norm(), linear(c, inner), linear(inner, c))
         for _ in range(n_layer)
     )
     return Weights(config, wte, wpe, blocks, norm(), head=wte)
@@ -99,12 +104,38 @@ def write_huggingface(folder, weights, *, tensors=None, **settings):
         "n_inner": c.n_inner,
         "eos_token_id": c.eot_token,
         "layer_norm_epsilon": c.layer_norm_epsilon,
+        "activation_function": c.activation_function,
+        "scale_attn_weights": c.scale_attn_weights,
+        "scale_attn_by_inverse_layer_idx": c.scale_attn_by_inverse_layer_idx,
         "tie_word_embeddings": weights.head is weights.wte,
     }
     (folder / "config.json").write_text(json.dumps(config | settings, indent=2))
     tensors = named_tensors(weights) if tensors is None else tensors
     save_file({name: np.ascontiguousarray(t) for name, t in tensors.items()}, folder / "model.safetensors")
     return folder
+
+
+def write_nanogpt(path, weights, *, bias=True, prefix="", save=torch_files.save, **arguments):
+    """Write what nanoGPT's train.py does. Whatever `weights.config` says, the model has erf GELU."""
+    c = weights.config
+    state = {
+        f"{prefix}transformer.{name}": np.ascontiguousarray(t.T if name.startswith("h.") else t)
+        for name, t in named_tensors(weights).items()
+        if name != "lm_head.weight" and (bias or not name.endswith(".bias"))
+    }
+    state[f"{prefix}lm_head.weight"] = weights.head
+    sizes = {"n_layer": c.n_layer, "n_head": c.n_head, "n_embd": c.n_embd, "block_size": c.context_length}
+    step = np.array(7, np.float32)
+    checkpoint = {
+        "model": state,
+        "optimizer": {"state": {0: {"step": step, "exp_avg": -weights.wpe}}, "param_groups": [{"lr": 6e-4}]},
+        "model_args": sizes | {"bias": bias, "vocab_size": c.vocab_size, "dropout": 0.1} | arguments,
+        "iter_num": 7,
+        "best_val_loss": step,
+        "config": {"dataset": "tiny", "compile": bool(prefix)},
+    }
+    save(checkpoint, path)
+    return Path(path)
 
 
 def write_tokenizer(path, vocab_size):

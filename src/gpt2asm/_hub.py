@@ -11,6 +11,8 @@ from ._files import expand_home, file_errors, file_identity
 
 Source = str | os.PathLike[str]
 
+GPT2 = "openai-community/gpt2"
+
 _SHORT_NAMES = {
     "distilgpt2": "distilbert/distilgpt2",
     **{name: f"openai-community/{name}" for name in ("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl")},

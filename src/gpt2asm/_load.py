@@ -46,7 +46,7 @@ def load(
     else:
         kernels = trusted_backend(backend)
     chosen = None if tokenizer is None else open_tokenizer(tokenizer)
-    checkpoint = open_checkpoint(_anchor(source))
+    checkpoint = open_checkpoint(_anchor(source), chosen)
     if chosen:
         _check_fit(chosen, checkpoint)
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import tiktoken
 
 LLMC_FILENAME = "gpt2_tokenizer.bin"
+SETTINGS_FILENAME = "tokenizer_config.json"
 GPT2_EOT = 50256
 _EOT_TEXT = "<|endoftext|>"
 
@@ -139,7 +140,9 @@ def open_tokenizer(source: _hub.Source) -> Tokenizer:
         if pair := re.fullmatch(r"(.*)(vocab\.json|merges\.txt)", path.name):
             return _read_pair(path.with_name(f"{pair[1]}vocab.json"), path.with_name(f"{pair[1]}merges.txt"))
         return _read_tokenizer_json(path)
-    except (KeyError, TypeError, AttributeError) as error:  # valid JSON, in some other shape
+    except FormatError:
+        raise
+    except (KeyError, TypeError, AttributeError, ValueError) as error:  # valid JSON, in some other shape
         raise FormatError(f"{path}: expected a byte-level BPE tokenizer, but met {error!r}") from error
 
 
@@ -148,9 +151,15 @@ def find_tokenizer(place: Path | str) -> Path | None:
     if path := _hub.find(place, "tokenizer.json"):
         return path
     if (path := _hub.find(place, "vocab.json")) and _hub.find(place, "merges.txt", beside=path):
-        _hub.find(place, "added_tokens.json", beside=path)  # downloaded here, for _read_pair
+        for name in ("added_tokens.json", SETTINGS_FILENAME):  # downloaded here, for _read_pair
+            _hub.find(place, name, beside=path)
         return path
     return _hub.find(place, LLMC_FILENAME)
+
+
+def default_eot(vocab_size: int) -> int:
+    """The end-of-text id where no file gives one: GPT-2's, or the last id of a smaller vocabulary."""
+    return min(GPT2_EOT, vocab_size - 1)
 
 
 def read_llmc_header(path: Path) -> tuple[int, int]:
@@ -181,7 +190,6 @@ def _read_llmc(path: Path) -> Tokenizer:
 def _read_tokenizer_json(path: Path) -> Tokenizer:
     settings = read_json(path)
     model, splitter = settings["model"], settings["pre_tokenizer"] or {}
-    added = [token for token in settings.get("added_tokens", ()) if not token["special"]]
     if model.get("byte_level"):  # version 2.0 of the format spells the rule out
         cuts_as_gpt2 = splitter.get("pattern", {}).get("Regex", {}).get("pattern") == _PIECE
     else:
@@ -191,7 +199,6 @@ def _read_tokenizer_json(path: Path) -> Tokenizer:
         "normalizer": settings.get("normalizer"),
         "pre_tokenizer": not cuts_as_gpt2,
         **{name: model.get(name) for name in ("continuing_subword_prefix", "end_of_word_suffix")},
-        **{name: any(token.get(name) for token in added) for name in ("lstrip", "rstrip", "single_word")},
     }
     for name, present in unsupported.items():
         if present:
@@ -200,8 +207,7 @@ def _read_tokenizer_json(path: Path) -> Tokenizer:
         path,
         model["vocab"],
         [merge.replace(" ", "") if isinstance(merge, str) else "".join(merge) for merge in model["merges"]],
-        whole={token["content"]: token["id"] for token in settings.get("added_tokens", ())},
-        matched=(token["content"] for token in added),
+        settings.get("added_tokens", ()),
         add_prefix_space=bool(splitter.get("add_prefix_space")),
     )
 
@@ -219,21 +225,36 @@ def _read_pair(vocab_path: Path, merges_path: Path) -> Tokenizer:
     for word in sorted(vocab.keys() - merged):
         if any(word[:cut] in vocab and word[cut:] in vocab for cut in range(1, len(word))):
             raise FormatError(f"{merges_path}: truncated: no merge makes the token {word!r}")
-    added_path = _hub.find(vocab_path.parent, "added_tokens.json")
-    added = read_json(added_path) if added_path else {}
-    return _assemble(vocab_path, vocab, merged, whole=added, matched=added, add_prefix_space=False)
+    settings = _read_beside(vocab_path, SETTINGS_FILENAME)
+    added = {
+        token: {"id": token, "content": text}
+        for text, token in _read_beside(vocab_path, "added_tokens.json").items()
+    }
+    for token, details in settings.get("added_tokens_decoder", {}).items():
+        added[int(token)] = {"id": int(token), **details}
+    prefix_space = bool(settings.get("add_prefix_space"))
+    return _assemble(vocab_path, vocab, merged, list(added.values()), add_prefix_space=prefix_space)
+
+
+def _read_beside(path: Path, filename: str) -> dict[str, Any]:
+    found = _hub.find(path.parent, filename)
+    return read_json(found) if found else {}
 
 
 def _assemble(
     path: Path,
     vocab: Mapping[str, Any],
     merged: Iterable[str],
+    added_tokens: Sequence[Mapping[str, Any]],
     *,
-    whole: Mapping[str, Any],
-    matched: Iterable[str],
     add_prefix_space: bool,
 ) -> Tokenizer:
-    """Build from Hugging Face's parts. `whole` are spelt as plain text, and `matched` are sought in texts."""
+    """Build from Hugging Face's parts. Added tokens are spelt as plain text."""
+    whole = {token["content"]: token["id"] for token in added_tokens}
+    matched = [token for token in added_tokens if not token.get("special")]
+    for name in ("lstrip", "rstrip", "single_word"):
+        if any(token.get(name) for token in matched):
+            raise FormatError(f"{path}: its {name} setting is not that of GPT-2's byte-level BPE")
     ids = sorted({*vocab.values(), *whole.values()})
     if not ids or ids != list(range(len(ids))):
         raise FormatError(f"{path}: expected a vocabulary whose ids count up from 0")
@@ -248,8 +269,10 @@ def _assemble(
         if vocab.get(text) != token:
             tokens[token] = text.encode(errors="replace")
     ranked += dict.fromkeys(map(vocab.__getitem__, merged))
-    eot_token = whole.get(_EOT_TEXT, vocab.get(_EOT_TEXT, len(ids) - 1))
-    added = {text: whole[text] for text in matched if text not in ("", _EOT_TEXT)}
+    named = _read_beside(path, SETTINGS_FILENAME).get("eos_token") or _EOT_TEXT
+    eot_text = named if isinstance(named, str) else named["content"]
+    eot_token = whole.get(eot_text, vocab.get(eot_text, default_eot(len(ids))))
+    added = {t["content"]: t["id"] for t in matched if t["content"] not in ("", _EOT_TEXT, eot_text)}
     return Tokenizer(path, eot_token, tokens, ranked, added, add_prefix_space)
 
 

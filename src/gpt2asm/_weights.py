@@ -22,6 +22,9 @@ class Config:
     n_inner: int  # the width of the MLP, 4C in GPT-2
     eot_token: int  # the end-of-text id
     layer_norm_epsilon: float = 1e-5
+    activation_function: str = "gelu_new"  # GELU's tanh form, or "gelu" for its erf form
+    scale_attn_weights: bool = True  # divide attention's scores by the root of the head size
+    scale_attn_by_inverse_layer_idx: bool = False  # and by the layer's number, counted from 1
 
     @property
     def head_size(self) -> int:

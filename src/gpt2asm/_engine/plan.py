@@ -66,6 +66,7 @@ class Planner:
         """Everything up to the head's input, which is left in `work.normed` for the picked rows."""
         work = self.work
         add_to_residual = _output("residual", work.residual)
+        gelu = "gelu_erf" if self.config.activation_function == "gelu" else "gelu"
         yield self._embed(work.residual)
         for layer in range(self.config.n_layer):
             yield from self._layernorm(f"{layer}.ln1", work.normed, work.residual, then=f"{layer}.qkv")
@@ -74,7 +75,7 @@ class Planner:
             yield from self._convert(f"{layer}.attproj", work.attended)
             yield self._linear(f"{layer}.attproj", work.attended, add_to_residual)
             yield from self._layernorm(f"{layer}.ln2", work.normed, work.residual, then=f"{layer}.fc")
-            yield self._linear(f"{layer}.fc", work.normed, _output("gelu", work.hidden))
+            yield self._linear(f"{layer}.fc", work.normed, _output(gelu, work.hidden))
             yield from self._convert(f"{layer}.fcproj", work.hidden)
             yield self._linear(f"{layer}.fcproj", work.hidden, add_to_residual)
         yield from self._layernorm("lnf", work.normed, work.residual, then="head", picked=True)
@@ -218,6 +219,9 @@ class Planner:
 
     def _attention(self, layer: int, out: Buffer) -> Step:
         work = self.work
+        divisor = math.sqrt(self.config.head_size) if self.config.scale_attn_weights else 1.0
+        if self.config.scale_attn_by_inverse_layer_idx:
+            divisor *= layer + 1
         args = struct(
             "Attention",
             tiles=library.address(self.backend.tiles["f32"]),
@@ -229,7 +233,7 @@ class Planner:
             layer=layer,
             head_size=padded_head_size(self.config),
             zeros=work.zeros,
-            scale=np.float32(1 / math.sqrt(self.config.head_size)),
+            scale=np.float32(1 / divisor),
         )
         return Step("attention", self.grids.attention, [("attention", args)])
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ import numpy as np
 
 from .._errors import FormatError
 from .._files import file_errors
-from .._tokenizer import GPT2_EOT
 from .._weights import Block, Config, Floats, Linear, Norm, Weights
 
 # By safetensors' names. NumPy has no bfloat16, so it is read as integers.
@@ -22,24 +21,35 @@ DTYPES: dict[str, np.dtype[Any]] = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2
 
 @dataclass(frozen=True)
 class Tensor:
-    """A row-major array in a file."""
+    """An array in a file."""
 
     path: Path
     offset: int
     dtype: str
     shape: tuple[int, ...]
-    transposed: bool = False  # the model wants its transpose
+    strides: tuple[int, ...]  # in elements
+
+    @classmethod
+    def row_major(cls, path: Path, offset: int, dtype: str, shape: tuple[int, ...]) -> Tensor:
+        """A tensor whose elements follow one another."""
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(path, offset, dtype, shape, strides)
+
+    def transposed(self) -> Tensor:
+        """The same elements, with the axes reversed."""
+        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
 
     def view(self, data: mmap.mmap) -> Floats:
         """The values in float32: a view of the mapped file if they are stored so, or else a copy."""
-        count = math.prod(self.shape)
-        if self.offset + count * DTYPES[self.dtype].itemsize > len(data):
-            raise FormatError(f"{self.path}: truncated since it was opened")
-        stored = np.frombuffer(data, DTYPES[self.dtype], count, self.offset).reshape(self.shape)
+        dtype = DTYPES[self.dtype]
+        strides = [stride * dtype.itemsize for stride in self.strides]
+        try:
+            stored = np.ndarray(self.shape, dtype, data, self.offset, strides)
+        except (TypeError, ValueError):  # NumPy checks the bounds
+            raise FormatError(f"{self.path}: truncated since it was opened") from None
         if self.dtype == "BF16":
             stored = np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
-        values = stored.astype(np.float32, copy=False)
-        return values.T if self.transposed else values
+        return stored.astype(np.float32, copy=False)
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,7 @@ class Checkpoint:
     config: Config
     identity: str  # changes whenever the weights might
     files: tuple[Path, ...]
-    tensors: Mapping[str, Tensor]  # by the names of `tensor_shapes`, and perhaps lm_head.weight
+    tensors: Mapping[str, Tensor]  # those of `tensor_shapes`, biases or not, and perhaps lm_head.weight
     find_tokenizer: Callable[[], Path | None]
     tied_head: bool = True
 
@@ -61,7 +71,7 @@ class Checkpoint:
 
     def read(self) -> Weights:
         """Map the weights, and check that all are finite."""
-        maps = {path: _map(path) for path in {tensor.path for tensor in self.tensors.values()}}
+        maps = {path: map_file(path) for path in {tensor.path for tensor in self.tensors.values()}}
 
         def values(name: str) -> Floats:
             tensor = self.tensors[name]
@@ -70,11 +80,16 @@ class Checkpoint:
                 raise FormatError(f"{self.name}: the tensor {name} holds NaN or infinity")
             return array
 
+        def bias(name: str) -> Floats:
+            if f"{name}.bias" in self.tensors:
+                return values(f"{name}.bias")
+            return np.zeros(self.tensors[f"{name}.weight"].shape[-1], np.float32)
+
         def norm(name: str) -> Norm:
-            return Norm(values(f"{name}.weight"), values(f"{name}.bias"))
+            return Norm(values(f"{name}.weight"), bias(name))
 
         def linear(name: str) -> Linear:
-            return Linear(values(f"{name}.weight"), values(f"{name}.bias"))
+            return Linear(values(f"{name}.weight"), bias(name))
 
         def block(name: str) -> Block:
             return Block(
@@ -133,12 +148,8 @@ def check_shape(path: Path, config: Config) -> None:
         raise FormatError(f"{path}: n_embd, {config.n_embd}, is not a multiple of n_head, {config.n_head}")
 
 
-def default_eot(vocab_size: int) -> int:
-    """The end-of-text id where no file gives one: GPT-2's, or the last id of a smaller vocabulary."""
-    return min(GPT2_EOT, vocab_size - 1)
-
-
-def _map(path: Path) -> mmap.mmap:
+def map_file(path: Path) -> mmap.mmap:
+    """Map a file for reading."""
     with file_errors(path), path.open("rb") as file:
         try:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

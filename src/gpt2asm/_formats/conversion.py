@@ -7,17 +7,18 @@ from pathlib import Path
 from .. import _hub
 from .._errors import FileError, FormatError, InputError
 from .._files import atomic_write, file_errors
-from .._tokenizer import LLMC_FILENAME, Tokenizer, open_tokenizer
-from .checkpoint import Checkpoint, default_eot
+from .._tokenizer import LLMC_FILENAME, Tokenizer, default_eot, open_tokenizer
+from .checkpoint import Checkpoint
 from .llmc import write_llmc
 from .sources import open_checkpoint
 
 
 def convert(source: _hub.Source, out: Path, *, tokenizer: _hub.Source | None = None) -> list[Path]:
     """Write an fp32 checkpoint to `out`, and any tokenizer beside it. Return the paths of the two."""
-    checkpoint = open_checkpoint(source)
-    tokenizer = checkpoint.tokenizer_source if tokenizer is None else tokenizer
     vocabulary = None if tokenizer is None else open_tokenizer(tokenizer)
+    checkpoint = open_checkpoint(source, vocabulary)
+    if vocabulary is None and checkpoint.tokenizer_source:
+        vocabulary = open_tokenizer(checkpoint.tokenizer_source)
     _check_settings(checkpoint, vocabulary)
     _check_destination(out, [*checkpoint.files, *([vocabulary.path] if vocabulary else [])])
 
@@ -43,7 +44,13 @@ def convert(source: _hub.Source, out: Path, *, tokenizer: _hub.Source | None = N
 
 def _check_settings(checkpoint: Checkpoint, vocabulary: Tokenizer | None) -> None:
     config = checkpoint.config
-    fixed = {"n_inner": 4 * config.n_embd, "layer_norm_epsilon": 1e-5}
+    fixed = {
+        "n_inner": 4 * config.n_embd,
+        "layer_norm_epsilon": 1e-5,
+        "activation_function": "gelu_new",
+        "scale_attn_weights": True,
+        "scale_attn_by_inverse_layer_idx": False,
+    }
     if vocabulary is None:
         fixed["eot_token"] = default_eot(config.vocab_size)
     elif not config.eot_token < vocabulary.size <= config.vocab_size:

@@ -1,9 +1,8 @@
-"""Hugging Face's checkpoints: a config.json and a safetensors file, in a folder or on the hub."""
+"""Hugging Face's checkpoints: a config.json and the weights, in a folder or on the hub."""
 
 from __future__ import annotations
 
 import json
-import re
 from pathlib import Path
 from typing import Any
 
@@ -12,39 +11,59 @@ from safetensors import SafetensorError, safe_open
 from .. import _hub
 from .._errors import FileError, FormatError
 from .._files import file_errors, read_json, read_start, wrong_kind
-from .._tokenizer import find_tokenizer, open_tokenizer
+from .._tokenizer import GPT2_EOT, SETTINGS_FILENAME, Tokenizer, default_eot, find_tokenizer, open_tokenizer
 from .._weights import Config
-from .checkpoint import DTYPES, Checkpoint, Tensor, check_shape, default_eot, tensor_shapes
+from .checkpoint import Checkpoint, Tensor, check_shape, tensor_shapes
+from .pytorch import is_pytorch, read_pytorch
+from .state_dict import HEAD, plain_names, select
 
-# Settings that change the mathematics, each with the values that mean GPT-2's own.
-_REQUIRED: dict[str, tuple[object, ...]] = {
+INDEX_SUFFIX = ".index.json"
+
+_WEIGHTS = [  # in transformers' order of preference
+    name + suffix for name in ("model.safetensors", "pytorch_model.bin") for suffix in ("", INDEX_SUFFIX)
+]
+_TANH_GELU = ("gelu_new", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_fast", "gelu_accurate")
+_ERF_GELU = ("gelu", "gelu_python")
+
+# Settings that change the mathematics, each with the values that gpt2asm computes. The first is the default.
+_ALLOWED: dict[str, tuple[object, ...]] = {
     "model_type": ("gpt2",),
-    "activation_function": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu_accurate"),
-    "scale_attn_weights": (True,),
-    "scale_attn_by_inverse_layer_idx": (False,),
+    "activation_function": _TANH_GELU + _ERF_GELU,
+    "scale_attn_weights": (True, False),
+    "scale_attn_by_inverse_layer_idx": (False, True),
+    "tie_word_embeddings": (True, False),
     "add_cross_attention": (False,),
+    "is_causal": (True,),
     "pruned_heads": ({}, None),
     "quantization_config": (None,),
     "auto_map": ({}, None),  # the model's own code
+    "transformers_weights": (None,),  # other weights than those of the usual names
 }
-_MASK_BUFFER = re.compile(r"h\.\d+\.attn\.(masked_)?bias")
+_LANGUAGE_MODEL = ("wte.", "wpe.", "h.", "ln_f.", "lm_head.")  # other tasks' heads play no part in the logits
 
 
-def open_huggingface(place: Path | str, weights: Path | None = None) -> Checkpoint:
+def open_huggingface(place: Path | str, weights: Path | None, tokenizer: Tokenizer | None) -> Checkpoint:
     """Open the model in a folder or on the hub, or a weights file with the config.json in `place`."""
     config_path = _hub.find(place, "config.json")
     if config_path is None:
         raise FileError(f"{place} has no config.json")
     settings = read_json(config_path)
-    config = _parse_config(config_path, settings, place)  # first, so that a refusal costs no download
+    config = _parse_config(config_path, settings, place, tokenizer)  # first: a refusal costs no download
     name = str(weights or place)
-    weights = weights or _hub.find(place, "model.safetensors", beside=config_path)
+    candidates = (_hub.find(place, filename, beside=config_path) for filename in _WEIGHTS)
+    weights = weights or next(filter(None, candidates), None)
     if weights is None:
-        raise FileError(f"{place} has no model.safetensors")
-    files = (config_path, weights)
+        raise FileError(f"{place} has no model.safetensors or pytorch_model.bin, whole or in shards")
+    shards = _find_shards(place, weights) if weights.name.endswith(INDEX_SUFFIX) else [weights]
+    files = tuple(dict.fromkeys([config_path, weights, *shards]))
     identity = "+".join(_hub.identity(place, path) for path in files)
+
+    stored = plain_names(weights, (item for shard in shards for item in _read_tensors(shard).items()))
+    stored = {key: tensor for key, tensor in stored.items() if key.startswith(_LANGUAGE_MODEL)}
+    tensors = select(weights, stored, tensor_shapes(config), "config.json")
     tied = bool(settings.get("tie_word_embeddings", True))
-    tensors = _select(weights, _read_safetensors(weights), config, tied)
+    if not tied and HEAD not in tensors:
+        raise FormatError(f"{weights}: the head is untied, but wte.weight or {HEAD} is missing")
     return Checkpoint(name, config, identity, files, tensors, lambda: find_tokenizer(place), tied)
 
 
@@ -53,10 +72,12 @@ def is_safetensors(path: Path) -> bool:
     return read_start(path, 9)[0][7:] == b"\0{"
 
 
-def _parse_config(path: Path, settings: dict[str, Any], place: Path | str) -> Config:
-    for name, allowed in _REQUIRED.items():
+def _parse_config(
+    path: Path, settings: dict[str, Any], place: Path | str, tokenizer: Tokenizer | None
+) -> Config:
+    for name, allowed in _ALLOWED.items():
         if settings.get(name, allowed[0]) not in allowed:
-            found, expected = json.dumps(settings[name]), json.dumps(allowed[0])
+            found, expected = json.dumps(settings[name]), " or ".join(map(json.dumps, allowed))
             raise FormatError(f"{path}: {name} is {found}, but only {expected} is supported")
 
     def integer(*names: str, default: int) -> int:
@@ -81,27 +102,54 @@ def _parse_config(path: Path, settings: dict[str, Any], place: Path | str) -> Co
         n_head=integer("num_attention_heads", "n_head", default=12),
         n_embd=width,
         n_inner=integer("n_inner", default=4 * width),
-        eot_token=_eot_token(settings.get("eos_token_id"), vocab_size, place),
+        eot_token=_eot_token(settings.get("eos_token_id"), vocab_size, place, tokenizer),
         layer_norm_epsilon=float(epsilon),
+        activation_function="gelu" if settings.get("activation_function") in _ERF_GELU else "gelu_new",
+        scale_attn_weights=bool(settings.get("scale_attn_weights", True)),
+        scale_attn_by_inverse_layer_idx=bool(settings.get("scale_attn_by_inverse_layer_idx")),
     )
     check_shape(path, config)
     return config
 
 
-def _eot_token(setting: object, vocab_size: int, place: Path | str) -> int:
-    """A model with its own small vocabulary often keeps GPT-2's id in its config, so ask its tokenizer."""
+def _eot_token(setting: object, vocab_size: int, place: Path | str, tokenizer: Tokenizer | None) -> int:
+    """A model with its own vocabulary often keeps GPT-2's id in its config, so then ask its tokenizer."""
     token = setting[0] if isinstance(setting, list) and setting else setting
-    if type(token) is int and 0 <= token < vocab_size:
+    if type(token) is int and 0 <= token < vocab_size and token != GPT2_EOT:
         return token
-    if (path := find_tokenizer(place)) and (eot_token := open_tokenizer(path).eot_token) < vocab_size:
-        return eot_token
-    return default_eot(vocab_size)
+    usual = token == GPT2_EOT == vocab_size - 1  # GPT-2's own ids need no tokenizer to be read
+    if not tokenizer and not usual and (path := find_tokenizer(place)):
+        _hub.find(place, SETTINGS_FILENAME, beside=path)  # downloaded here, since it names the token
+        tokenizer = open_tokenizer(path)
+    return tokenizer.eot_token if tokenizer and tokenizer.eot_token < vocab_size else default_eot(vocab_size)
+
+
+def _find_shards(place: Path | str, index: Path) -> list[Path]:
+    weight_map = read_json(index).get("weight_map")
+    if not isinstance(weight_map, dict) or not all(
+        isinstance(name, str) and name.isprintable() and Path(name).name == name
+        for name in weight_map.values()
+    ):
+        raise FormatError(f"{index}: expected a weight_map that names files beside it")
+    shards = []
+    for name in sorted(set(weight_map.values())):
+        if (shard := _hub.find(place, name, beside=index)) is None:
+            raise FileError(f"{place} has no {name}, which {index.name} lists")
+        shards.append(shard)
+    return shards
+
+
+def _read_tensors(path: Path) -> dict[str, Tensor]:
+    if is_safetensors(path):
+        return _read_safetensors(path)
+    if not is_pytorch(path):
+        raise wrong_kind(path, "a safetensors file or a file from torch.save")
+    saved = read_pytorch(path)
+    return saved.tensors(saved.root)
 
 
 def _read_safetensors(path: Path) -> dict[str, Tensor]:
     """The library checks the file. It can neither map tensors for NumPy nor read bf16, so take offsets."""
-    if not is_safetensors(path):
-        raise wrong_kind(path, "a safetensors file")
     try:
         with file_errors(path), safe_open(path, "numpy"), path.open("rb") as file:
             entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
@@ -110,32 +158,6 @@ def _read_safetensors(path: Path) -> dict[str, Tensor]:
         raise FormatError(f"{path}: truncated or damaged: {error}") from error
     entries.pop("__metadata__", None)
     return {
-        name.removeprefix("transformer."): Tensor(
-            path, start + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"])
-        )
+        name: Tensor.row_major(path, start + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
         for name, entry in entries.items()
     }
-
-
-def _select(path: Path, stored: dict[str, Tensor], config: Config, tied: bool) -> dict[str, Tensor]:
-    """Return the tensors that the config calls for, after checking their shapes and types."""
-    if tied and "wte.weight" not in stored and "lm_head.weight" in stored:
-        stored["wte.weight"] = stored.pop("lm_head.weight")  # a saver may keep either of two tied names
-
-    def take(name: str, shape: tuple[int, ...]) -> Tensor:
-        tensor = stored.pop(name, None)
-        if tensor is None:
-            raise FormatError(f"{path}: the tensor {name} is missing")
-        if tensor.shape != shape:
-            raise FormatError(f"{path}: {name} has the shape {tensor.shape}, but config.json implies {shape}")
-        if tensor.dtype not in DTYPES:
-            raise FormatError(f"{path}: {name} has the type {tensor.dtype}, not one of {', '.join(DTYPES)}")
-        return tensor
-
-    tensors = {name: take(name, shape) for name, shape in tensor_shapes(config)}
-    if not tied or "lm_head.weight" in stored:
-        tensors["lm_head.weight"] = take("lm_head.weight", (config.vocab_size, config.n_embd))
-    for name in stored:  # heads for other tasks play no part in the logits
-        if name.startswith(("h.", "lm_head.")) and not _MASK_BUFFER.fullmatch(name):
-            raise FormatError(f"{path}: the tensor {name!r} has no place in the model of config.json")
-    return tensors

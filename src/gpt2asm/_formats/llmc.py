@@ -15,22 +15,23 @@ from .. import _hub
 from .._errors import FormatError
 from .._files import file_errors, file_identity
 from .._llmc_header import HEADER_BYTES, Kind, check_size, pack_header, read_header
-from .._tokenizer import LLMC_FILENAME, find_tokenizer, read_llmc_header
+from .._tokenizer import LLMC_FILENAME, Tokenizer, default_eot, find_tokenizer, read_llmc_header
 from .._weights import Config, Floats, Norm, Weights
-from .checkpoint import DTYPES, Checkpoint, Tensor, block_shapes, check_shape, default_eot, tensor_shapes
+from .checkpoint import DTYPES, Checkpoint, Tensor, block_shapes, check_shape, tensor_shapes
 
 _FP32_VERSION = 3
 _DTYPE_OF_VERSION = {_FP32_VERSION: "F32", 5: "BF16"}
 _VOCAB_MULTIPLE = 128
 
 
-def open_llmc(path: Path) -> Checkpoint:
+def open_llmc(path: Path, chosen: Tokenizer | None) -> Checkpoint:
     """Open a checkpoint in fp32 or bf16."""
     identity = file_identity(path)
     header = read_header(path, Kind.CHECKPOINT, _DTYPE_OF_VERSION)
     version, positions, vocab, layers, heads, width, padded_vocab = header[:7]
     tokenizer = _hub.find(path.parent, LLMC_FILENAME)
-    config = Config(vocab, positions, layers, heads, width, 4 * width, _eot_token(vocab, tokenizer))
+    eot_token = chosen.eot_token if chosen and chosen.size <= vocab else _eot_token(vocab, tokenizer)
+    config = Config(vocab, positions, layers, heads, width, 4 * width, eot_token)
     check_shape(path, config)
     if padded_vocab < vocab:
         raise FormatError(f"{path}: its padded vocabulary, {padded_vocab}, is smaller than its {vocab} ids")
@@ -43,8 +44,10 @@ def open_llmc(path: Path) -> Checkpoint:
     tensors = {}
     offset = HEADER_BYTES
     for name, shape in tensor_shapes(config):
-        transposed = name.startswith("h.")  # llm.c's matrices are (out, in)
-        tensors[name] = Tensor(path, offset, dtype, shape[::-1] if transposed else shape, transposed)
+        if name.startswith("h."):  # llm.c's matrices are (out, in)
+            tensors[name] = Tensor.row_major(path, offset, dtype, shape[::-1]).transposed()
+        else:
+            tensors[name] = Tensor.row_major(path, offset, dtype, shape)
         offset += itemsize * (padded_vocab * width if name == "wte.weight" else math.prod(shape))
     return Checkpoint(
         str(path), config, identity, (path,), tensors, lambda: tokenizer or find_tokenizer(path.parent)

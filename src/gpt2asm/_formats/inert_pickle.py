@@ -1,0 +1,103 @@
+"""Reads a pickle as plain data. Nothing that it names is imported or called.
+
+`pickletools` parses the instructions. `pickle.Unpickler` would not do, even with its imports restricted: it
+allocates whatever sizes a file states, and hashes keys that are nested deeply enough to crash Python.
+"""
+
+from __future__ import annotations
+
+import pickletools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
+_LITERALS = frozenset(  # numbers, strings and bytes
+    op.name for op in pickletools.opcodes if op.arg and op.stack_after and not op.stack_before
+) - {"GLOBAL", "GET", "BINGET", "LONG_BINGET", "EXT1", "EXT2", "EXT4", "PERSID"}
+PERSISTENT = "persistent id"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Object:
+    """Stands in for a class or function, or for the result of calling it with `args`."""
+
+    name: str
+    args: tuple[Any, ...] = ()
+
+
+def load(file: Any, persistent: list[Object] | None = None) -> Any:
+    """Read one pickle from memory or a mapped file, and add its persistent ids to `persistent`.
+
+    A damaged one raises ValueError, LookupError or TypeError.
+    """
+    stack: list[Any] = []
+    marks: list[int] = []
+    memo: dict[Any, Any] = {}
+
+    def pop(count: int | None = None) -> list[Any]:
+        """The last `count` values, or all since the last mark."""
+        start = marks.pop() if count is None else len(stack) - count
+        if start < 0:
+            raise ValueError("the pickle's stack is empty")
+        values, stack[start:] = stack[start:], []
+        return values
+
+    for op, arg, _ in pickletools.genops(file):
+        match op.name:
+            case name if name in _LITERALS:
+                stack.append(arg)
+            case name if name in _CONSTANTS:
+                stack.append(_CONSTANTS[name])
+            case "PROTO" | "FRAME" | "STOP":
+                pass
+            case "MARK":
+                marks.append(len(stack))
+            case "BINPUT" | "LONG_BINPUT" | "MEMOIZE":
+                memo[len(memo) if arg is None else arg] = stack[-1]
+            case "BINGET" | "LONG_BINGET":
+                stack.append(memo[arg])
+            case "EMPTY_DICT":
+                stack.append({})
+            case "EMPTY_LIST" | "EMPTY_SET":
+                stack.append([])
+            case "TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3" | "FROZENSET":
+                stack.append(tuple(pop(int(op.name[-1]) if op.name[-1].isdigit() else None)))
+            case "APPEND" | "APPENDS" | "ADDITEMS":
+                values = pop(1 if op.name == "APPEND" else None)
+                if isinstance(stack[-1], list):
+                    stack[-1] += values
+            case "SETITEM" | "SETITEMS":
+                values = pop(2 if op.name == "SETITEM" else None)
+                if isinstance(stack[-1], dict):
+                    stack[-1] |= _named(list(zip(values[::2], values[1::2], strict=True)))
+            case "GLOBAL":
+                stack.append(Object(str(arg).replace(" ", ".")))
+            case "STACK_GLOBAL":
+                stack.append(Object(".".join(pop(2))))
+            case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
+                stack.append(_call(*pop(3 if op.name == "NEWOBJ_EX" else 2)[:2]))
+            case "BINPERSID":
+                stack.append(Object(PERSISTENT, (stack.pop(),)))
+                if persistent is not None:
+                    persistent.append(stack[-1])
+            case "BUILD" | "POP":  # an object's state is of no use to a stand-in
+                stack.pop()
+            case "POP_MARK":
+                pop()
+            case name:
+                raise ValueError(f"the pickle instruction {name} is not one that torch.save writes")
+    return stack.pop()
+
+
+def _call(function: object, args: object) -> object:
+    if not isinstance(function, Object) or not isinstance(args, tuple):
+        raise ValueError("the pickle calls something that is not a function")
+    if function.name == "collections.OrderedDict":
+        return _named(args[0] if args else ())  # Python 2 passed the items
+    return Object(function.name, args)
+
+
+def _named(items: Sequence[Sequence[object]]) -> dict[str, object]:
+    """Only strings are kept as keys. An optimizer's state has the others."""
+    return {key: value for key, value in items if isinstance(key, str)}

@@ -1,0 +1,60 @@
+"""Matches the tensors that PyTorch modules save, by name, to those that a Config calls for."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from .._errors import FormatError
+from .._files import read_start
+from .checkpoint import DTYPES, Tensor
+
+HEAD = "lm_head.weight"
+
+# torch.compile and DistributedDataParallel each wrap the model under a name of their own.
+_PREFIX = re.compile(r"^(_orig_mod\.|module\.)*(transformer\.)?")
+_MASK_BUFFER = re.compile(r"h\.\d+\.attn\.(masked_)?bias")
+
+
+def plain_names(path: Path, stored: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
+    """The tensors without the prefixes of their names, and without the saved causal masks."""
+    tensors: dict[str, Tensor] = {}
+    for saved_name, tensor in stored:
+        name = _PREFIX.sub("", saved_name)
+        if name in tensors:
+            raise FormatError(f"{path}: the tensor {name!r} is there twice")
+        if not _MASK_BUFFER.fullmatch(name):
+            tensors[name] = tensor
+    return tensors
+
+
+def select(
+    path: Path, stored: Mapping[str, Tensor], shapes: Iterable[tuple[str, tuple[int, ...]]], settings: str
+) -> dict[str, Tensor]:
+    """Return the tensors of `shapes` and any head, once checked. `settings` says what implies the shapes."""
+    left = dict(stored)
+    if "wte.weight" not in left and HEAD in left:
+        left["wte.weight"] = left.pop(HEAD)  # a saver may keep either of two tied names
+
+    def take(name: str, shape: tuple[int, ...]) -> Tensor:
+        tensor = left.pop(name, None)
+        if tensor is None:
+            raise FormatError(f"{path}: the tensor {name} is missing")
+        if tensor.shape != shape:
+            raise FormatError(f"{path}: {name} has the shape {tensor.shape}, but {settings} implies {shape}")
+        if tensor.dtype not in DTYPES:
+            raise FormatError(f"{path}: {name} has the type {tensor.dtype}, not one of {', '.join(DTYPES)}")
+        return tensor
+
+    tensors = {name: take(name, shape) for name, shape in shapes}
+    # Views may overlap, so a small file could otherwise describe a model that fills the memory.
+    needed = sum(math.prod(tensor.shape) * DTYPES[tensor.dtype].itemsize for tensor in tensors.values())
+    if needed > sum(read_start(file, 0)[1] for file in {tensor.path for tensor in tensors.values()}):
+        raise FormatError(f"{path}: its tensors overlap: they need {needed:,} bytes, more than it holds")
+    if HEAD in left:
+        tensors[HEAD] = take(HEAD, tensors["wte.weight"].shape)
+    for name in left:
+        raise FormatError(f"{path}: the tensor {name!r} has no place in the model of {settings}")
+    return tensors
