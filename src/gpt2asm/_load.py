@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
+import os
 from pathlib import Path
+from typing import Any
 
 from gpt2asm import _hub, _settings
 from gpt2asm._calibration import choose_corpus
 from gpt2asm._check.gate import trusted_backend
 from gpt2asm._engine import Engine
 from gpt2asm._errors import FormatError, InputError
+from gpt2asm._files import expand_home
 from gpt2asm._formats import Checkpoint, open_checkpoint
 from gpt2asm._model import Model
 from gpt2asm._packing import packed_model
@@ -34,6 +37,8 @@ def load(
     The first int8 load calibrates on a built-in text, or on `calibration`: a text or an llm.c token file.
     `amx` and `amx16` are fp32 and wide fp16 on Apple's AMX. Without it, they warn and give the same bits.
     """
+    # A pickle keeps these as they were given, so that the machine that loads it applies its own defaults.
+    settings: dict[str, Any] = {"precision": precision, "threads": threads, "backend": backend}
     precision = _settings.precision(precision)
     threads = _settings.threads(threads)
     backend = _settings.backend(backend)
@@ -59,7 +64,14 @@ def load(
 
     corpus = choose_corpus(calibration, checkpoint.config, find_tokenizer) if precision == "int8" else None
     engine = Engine(packed_model(checkpoint, precision, kernels, threads, corpus), kernels, threads)
-    return Model(checkpoint.name, engine, find_tokenizer)
+    load_again = functools.partial(
+        load,
+        _anchor(source),
+        tokenizer=None if tokenizer is None else _anchor(tokenizer),
+        calibration=None if calibration is None else expand_home(os.fspath(calibration)).absolute(),
+        **settings,
+    )
+    return Model(checkpoint.name, engine, find_tokenizer, load_again)
 
 
 def _check_fit(tokenizer: Tokenizer, checkpoint: Checkpoint) -> None:
@@ -72,6 +84,6 @@ def _check_fit(tokenizer: Tokenizer, checkpoint: Checkpoint) -> None:
 
 
 def _anchor(source: _hub.Source) -> Path | str:
-    """A hub name or an absolute path, since the working folder may change before the tokenizer is found."""
+    """A hub name or an absolute path, since the working folder may change before it is used."""
     place = _hub.locate(source)
     return place.absolute() if isinstance(place, Path) else place

@@ -20,7 +20,14 @@ from gpt2asm._weights import Config, Floats
 class Model:
     """A GPT-2 model, from `gpt2asm.load`. Threads may share one; their calls take turns."""
 
-    def __init__(self, name: str, engine: Engine, find_tokenizer: Callable[[], Tokenizer | None]) -> None:
+    def __init__(
+        self,
+        name: str,
+        engine: Engine,
+        find_tokenizer: Callable[[], Tokenizer | None],
+        load_again: Callable[[], Model],
+    ) -> None:
+        self._load_again = load_again
         self._name = name
         self._running: Engine | None = engine
         self._find_tokenizer = find_tokenizer
@@ -174,6 +181,10 @@ class Model:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __reduce__(self) -> tuple[Callable[[], Model], tuple[()]]:
+        """A pickle holds the arguments of `load`, not the weights."""
+        return self._load_again, ()
 
     def __repr__(self) -> str:
         state = f"{self.precision}, {self.backend}, threads={self.threads}" if self._running else "closed"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -98,7 +98,7 @@ class Scorer:
 
     def many(self, texts: Iterable[Text | tuple[Text, Text]]) -> Iterator[Score]:
         """Score texts and (context, text) pairs as they are asked for."""
-        if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
+        if isinstance(texts, str | bytes | bytearray | Set | Mapping) or not isinstance(texts, Iterable):
             raise unexpected("texts", "a list or other iterable of texts", texts)
         return self._scores(texts)
 
