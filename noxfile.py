@@ -66,6 +66,13 @@ def test_qemu(session: nox.Session) -> None:
     run_tool(session, "emulate", "test", *session.posargs)
 
 
+@nox.session(name="test-integrations", default=False, venv_backend="venv")
+def test_integrations(session: nox.Session) -> None:
+    """Test with lm-evaluation-harness and Ray. It installs PyTorch, and builds with the system's tools."""
+    session.install(".", *group("integrations"))
+    session.run("python", "-m", "pytest", "tests/integrations", *session.posargs)
+
+
 @nox.session(name="run-qemu", default=False)
 def run_qemu(session: nox.Session) -> None:
     """Run `gpt2asm ARGS`, or `python ARGS`, from the arm64 wheel under qemu."""
