@@ -89,12 +89,21 @@ def test_a_full_disk_keeps_the_old_file(tmp_path, source, monkeypatch):
     [
         (dataclasses.replace(WEIGHTS, head=-WEIGHTS.wte), {}, "untied"),
         (WEIGHTS, {"layer_norm_epsilon": 1e-3}, "layer_norm_epsilon"),
+        (tiny.random_weights(n_inner=48), {}, "n_inner"),
+        (WEIGHTS, {"activation_function": "gelu"}, "activation_function"),
+        (WEIGHTS, {"scale_attn_weights": False}, "scale_attn_weights"),
+        (WEIGHTS, {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
         (WEIGHTS, {"eos_token_id": 0}, "eot_token"),
     ],
 )
 def test_what_the_format_cannot_hold_is_refused(tmp_path, weights, settings, cause):
     with pytest.raises(FormatError, match=cause):
         convert(tiny.write_huggingface(tmp_path, weights, **settings), tmp_path / "out.bin")
+
+
+def test_nanogpts_gelu_is_refused(tmp_path):
+    with pytest.raises(FormatError, match="activation_function is gelu,"):
+        convert(tiny.write_nanogpt(tmp_path / "ckpt.pt", WEIGHTS), tmp_path / "out.bin")
 
 
 def test_a_tokenizer_that_does_not_fit(tmp_path, source):

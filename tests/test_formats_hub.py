@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import huggingface_hub
+import kinds
 import pytest
 import tiny
 from huggingface_hub import constants, errors
@@ -57,6 +58,20 @@ def test_only_what_is_needed_is_downloaded_once(downloads):
     downloads.clear()
     assert open_checkpoint("owner/model").tokenizer_source is None
     assert downloads == []
+
+
+def test_shards_are_downloaded_and_other_weights_are_not(downloads):
+    kinds.shard(Path("remote"), "model.safetensors")
+    Path("remote/pytorch_model.bin").touch()
+    before = open_checkpoint("owner/model").identity
+    shards = ["0-model.safetensors", "1-model.safetensors"]
+    assert downloads == ["config.json", "model.safetensors", "model.safetensors.index.json", *shards]
+    assert all(hashlib.sha256(Path("remote", name).read_bytes()).hexdigest() in before for name in shards)
+
+
+def test_a_model_with_only_pytorch_weights(downloads):
+    kinds.as_pytorch(Path("remote"))
+    assert open_checkpoint("owner/model").files[-1].name == downloads[-1] == "pytorch_model.bin"
 
 
 def test_a_refused_model_costs_no_weights(downloads):

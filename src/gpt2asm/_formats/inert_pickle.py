@@ -15,6 +15,7 @@ _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": (
 _LITERALS = frozenset(  # numbers, strings and bytes
     op.name for op in pickletools.opcodes if op.arg and op.stack_after and not op.stack_before
 ) - {"GLOBAL", "GET", "BINGET", "LONG_BINGET", "EXT1", "EXT2", "EXT4", "PERSID"}
+_LONGEST_NAME = 100
 PERSISTENT = "persistent id"
 
 
@@ -29,7 +30,7 @@ class Object:
 def load(file: Any, persistent: list[Object] | None = None) -> Any:
     """Read one pickle from memory or a mapped file, and add its persistent ids to `persistent`.
 
-    A damaged one raises ValueError, LookupError or TypeError.
+    A damaged one raises ValueError, LookupError, TypeError or AttributeError.
     """
     stack: list[Any] = []
     marks: list[int] = []
@@ -74,7 +75,7 @@ def load(file: Any, persistent: list[Object] | None = None) -> Any:
             case "GLOBAL":
                 stack.append(Object(str(arg).replace(" ", ".")))
             case "STACK_GLOBAL":
-                stack.append(Object(".".join(pop(2))))
+                stack.append(Object(".".join(part[:_LONGEST_NAME] for part in pop(2))))
             case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
                 stack.append(_call(*pop(3 if op.name == "NEWOBJ_EX" else 2)[:2]))
             case "BINPERSID":
@@ -94,7 +95,10 @@ def _call(function: object, args: object) -> object:
     if not isinstance(function, Object) or not isinstance(args, tuple):
         raise ValueError("the pickle calls something that is not a function")
     if function.name == "collections.OrderedDict":
-        return _named(args[0] if args else ())  # Python 2 passed the items
+        items = args[0] if args else []  # Python 2 passed them so
+        named = _named(items)
+        items.clear()  # or a short file could ask for any number of copies
+        return named
     return Object(function.name, args)
 
 

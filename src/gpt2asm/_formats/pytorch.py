@@ -31,6 +31,7 @@ _STORAGES = {  # the type by safetensors' name, and its size
     "ByteStorage": ("U8", 1),
     "BoolStorage": ("BOOL", 1),
 }
+_MOST_AXES = 64
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, NotImplementedError, zipfile.BadZipFile)
 
 Spans = dict[str, range]  # the bytes of the file that hold each storage
@@ -64,6 +65,8 @@ class Saved:
         storage, first, shape, strides = value.args[:4]
         key, dtype, itemsize = _storage(storage)
         if any(value.args[6:]):  # a negation that is yet to be applied
+            raise ValueError
+        if len(shape) > _MOST_AXES or len(strides) != len(shape):
             raise ValueError
         if not all(type(number) is int and 0 <= number < 2**48 for number in (first, *shape, *strides)):
             raise ValueError
