@@ -70,7 +70,8 @@ def test_qemu(session: nox.Session) -> None:
 def test_integrations(session: nox.Session) -> None:
     """Test with lm-evaluation-harness and Ray. It installs PyTorch, and builds with the system's tools."""
     session.install(".", *group("integrations"))
-    session.run("python", "-m", "pytest", "tests/integrations", *session.posargs)
+    folder = "tests/integrations"  # alone on the path, since transformers would import tests/kernels
+    session.run("python", "-m", "pytest", f"--confcutdir={folder}", folder, *session.posargs)
 
 
 @nox.session(name="run-qemu", default=False)
