@@ -1,0 +1,96 @@
+"""Files that transformers and torch.save really write give the logits and the ids that they give."""
+
+import kinds
+import numpy as np
+import pytest
+import reference
+import tiny
+import torch
+import transformers
+from kinds import BOUND, IDS, SETTINGS
+
+import gpt2asm
+from gpt2asm._tokenizer import _LETTERS
+
+
+def theirs(model):
+    with torch.no_grad():
+        return model.eval()(torch.tensor([IDS])).logits[0].numpy()
+
+
+def ours(source):
+    with gpt2asm.load(source, threads=1) as model:
+        return model.logits(IDS)
+
+
+def build(folder, weights):
+    return transformers.GPT2LMHeadModel.from_pretrained(tiny.write_huggingface(folder, weights))
+
+
+def assert_close(found, expected):
+    miss = np.abs(found - expected).max()
+    print(f"largest difference {miss:.1e}")
+    assert miss < BOUND
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_each_setting(tmp_path, name):
+    weights = kinds.weights_with(**{name: SETTINGS[name]})
+    model = build(tmp_path / "built", weights)
+    model.save_pretrained(tmp_path / "saved")
+    assert_close(ours(tmp_path / "saved"), theirs(model))
+    miss = np.abs(reference.logits(kinds.ignoring(name, weights), IDS) - theirs(model)).max()
+    print(f"without {name}: {miss:.1e}")
+    assert miss > 10 * BOUND
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("form", ["shards", "zip", "legacy", "base model"])
+def test_each_way_of_storing(tmp_path, form, dtype):
+    model, folder = build(tmp_path / "built", kinds.weights_with()).to(dtype), tmp_path / "saved"
+    if form == "shards":
+        model.save_pretrained(folder, max_shard_size="30KB")
+        assert (folder / "model.safetensors.index.json").exists()
+    elif form == "base model":
+        model.transformer.save_pretrained(folder)
+    else:
+        model.config.save_pretrained(folder)
+        state = model.state_dict()
+        state["transformer.h.0.attn.bias"] = torch.ones(64, 64, dtype=torch.bool).tril()[None, None]
+        state["transformer.h.0.attn.masked_bias"] = torch.tensor(-1e4)
+        state["transformer.wpe.weight"] = state["transformer.wpe.weight"].T.repeat(2, 1)[32:].T  # a view
+        torch.save(state, folder / "pytorch_model.bin", _use_new_zipfile_serialization=form == "zip")
+    assert_close(ours(folder), theirs(model.float()))
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+@pytest.mark.parametrize(("bias", "prefix"), [(True, ""), (False, "_orig_mod.")])
+def test_nanogpt(tmp_path, bias, prefix, protocol):
+    weights = kinds.weights_with(activation_function="gelu")
+    weights = weights if bias else kinds.without_biases(weights)
+    model = build(tmp_path / "built", weights)
+    expected = theirs(model)
+    optimizer = torch.optim.AdamW(model.parameters())
+    model(torch.tensor([IDS])).logits.sum().backward()
+
+    def save(checkpoint, path):
+        state = {name: torch.tensor(array) for name, array in checkpoint["model"].items()}
+        optimizer.step()
+        real = {"model": state, "optimizer": optimizer.state_dict(), "best_val_loss": torch.tensor(3.0)}
+        torch.save(checkpoint | real | {"rng": np.random.get_state()}, path, pickle_protocol=protocol)
+
+    path = tiny.write_nanogpt(tmp_path / "ckpt.pt", weights, bias=bias, prefix=prefix, save=save)
+    assert_close(ours(path), expected)
+
+
+@pytest.mark.parametrize("add_prefix_space", [False, True])
+def test_added_tokens_and_another_end_of_text(tmp_path, add_prefix_space):
+    vocab = {word: token for token, word in enumerate([*_LETTERS, "he", "<|endoftext|>"])}
+    tokenizer = transformers.GPT2Tokenizer(vocab, [("h", "e")], add_prefix_space=add_prefix_space)
+    tokenizer.add_special_tokens({"eos_token": "</s>", "pad_token": "<pad>"})
+    tokenizer.add_tokens(["<name>", "café"])
+    tokenizer.save_pretrained(tiny.write_huggingface(tmp_path, kinds.weights_with(), eos_token_id=50256))
+    text = "the <name>'s café, he said"
+    with gpt2asm.load(tmp_path, threads=1) as model:
+        assert model.encode(text) == tokenizer.encode(text)
+        assert model.config.eot_token == tokenizer.eos_token_id
