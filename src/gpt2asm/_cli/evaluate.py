@@ -1,4 +1,4 @@
-"""Print the mean loss on an llm.c token file."""
+"""Print the mean loss on an llm.c token file, or the accuracy on an llm.c HellaSwag file."""
 
 from __future__ import annotations
 
@@ -6,51 +6,105 @@ import argparse
 import json
 import math
 import time
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
 
+import gpt2asm
 from gpt2asm._cli.common import add_model_options, load_model, note_speed
 from gpt2asm._errors import InputError
 
+_LENGTH = 64
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="an llm.c token file")
-    parser.add_argument("--samples", type=int, metavar="N", help="score the first N windows (default: all)")
-    parser.add_argument("--length", type=int, default=64, metavar="T", help="tokens a window (default: 64)")
+    parser.add_argument("file", metavar="FILE", help="an llm.c token file or HellaSwag file")
+    parser.add_argument(
+        "--samples", type=int, metavar="N", help="score the first N windows or examples (default: all)"
+    )
+    parser.add_argument("--length", type=int, metavar="T", help=f"tokens a window (default: {_LENGTH})")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_model_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     from gpt2asm._arguments import integer
+    from gpt2asm._files import expand_home
+    from gpt2asm._llmc_header import Kind, kind_of
+
+    path = expand_home(options.file)
+    samples = None if options.samples is None else integer("--samples", options.samples, 1)
+    evaluate = _hellaswag if kind_of(path) is Kind.HELLASWAG else _tokens
+    result, summary = evaluate(options, path, samples)
+    print(json.dumps(result) if options.json else summary)
+
+
+def _tokens(options: argparse.Namespace, path: Path, samples: int | None) -> tuple[dict[str, object], str]:
+    from gpt2asm._arguments import integer
     from gpt2asm._formats import read_tokens
-    from gpt2asm._progress import progress_bar
     from gpt2asm._scoring import perplexity
 
-    ids, length = read_tokens(options.file), integer("--length", options.length, 1)
-    if options.samples is None:
-        samples = max((len(ids) - 1) // length, 1)
-    else:
-        samples = integer("--samples", options.samples, 1)
+    ids = read_tokens(path)
+    length = _LENGTH if options.length is None else integer("--length", options.length, 1)
+    samples = samples or max((len(ids) - 1) // length, 1)
     count = samples * length
     if len(ids) <= count:
-        raise InputError(
-            f"{options.file} has {len(ids):,} tokens: expected {samples:,} x {length} and one more"
-        )
+        raise InputError(f"{path} has {len(ids):,} tokens: expected {samples:,} x {length} and one more")
 
     with load_model(options) as model:
         integer("--length", length, 1, model.config.context_length)
-        if (largest := int(ids[: count + 1].max())) >= (size := model.config.vocab_size):
-            raise InputError(f"{options.file}: token id {largest} is out of range: expected 0 to {size - 1}")
-        began = time.perf_counter()
-        logprobs = []
-        with progress_bar("scoring", samples, "window") as advance:
-            for start in range(0, count, length):
-                logprobs.append(model.score(ids[start : start + length + 1], bos=False).logprobs)
-                advance()
-        loss = -math.fsum(logprob for window in logprobs for logprob in window.tolist()) / count
-        note_speed(count, time.perf_counter() - began)
+        _check_ids(path, int(ids[: count + 1].max()), model)
+        windows = (ids[start : start + length + 1] for start in range(0, count, length))
+        loss = math.fsum(_losses(model.score_many(windows, bos=False), samples, "window")) / samples
+    result = {"loss": loss, "perplexity": perplexity(loss), "n_tokens": count}
+    return (
+        {**result, "samples": samples, "length": length, "precision": model.precision},
+        f"loss {loss:.6f}, perplexity {perplexity(loss):.3f}, on {samples:,} x {length} tokens",
+    )
 
-        if options.json:
-            result = {"loss": loss, "perplexity": perplexity(loss), "n_tokens": count}
-            print(json.dumps(result | {"samples": samples, "length": length, "precision": model.precision}))
-        else:
-            print(f"loss {loss:.6f}, perplexity {perplexity(loss):.3f}, on {samples:,} x {length} tokens")
+
+def _hellaswag(options: argparse.Namespace, path: Path, samples: int | None) -> tuple[dict[str, object], str]:
+    """As in llm.c, the answer is the ending with the lowest mean loss, and the first of them in a tie."""
+    from gpt2asm._formats.hellaswag import read_hellaswag
+
+    if options.length is not None:
+        raise InputError(f"--length is only for token files, but {path} is a HellaSwag file")
+    examples = read_hellaswag(path)[:samples]
+    if samples and len(examples) < samples:
+        raise InputError(f"{path} has {len(examples):,} examples: expected {samples:,} or more")
+    pairs = [(example.context, ending) for example in examples for ending in example.endings]
+
+    with load_model(options) as model:
+        _check_ids(path, max(max(*context, *ending) for context, ending in pairs), model)
+        losses = iter(_losses(model.score_many(pairs), len(pairs), "ending"))
+    correct, right_losses = 0, []
+    for example in examples:
+        choices = list(islice(losses, len(example.endings)))
+        correct += choices.index(min(choices)) == example.label
+        right_losses.append(choices[example.label])
+    count = len(examples)
+    result = {"accuracy": correct / count, "correct": correct, "loss": math.fsum(right_losses) / count}
+    return (
+        {**result, "samples": count, "precision": model.precision},
+        f"accuracy {correct / count:.4f}, {correct:,} of {count:,} examples",
+    )
+
+
+def _check_ids(path: Path, largest: int, model: gpt2asm.Model) -> None:
+    if largest >= (size := model.config.vocab_size):
+        raise InputError(f"{path}: token id {largest} is out of range: expected 0 to {size - 1}")
+
+
+def _losses(scores: Iterable[gpt2asm.Score], count: int, unit: str) -> list[float]:
+    """Each score's mean loss, with progress and speed on standard error."""
+    from gpt2asm._progress import progress_bar
+
+    began, losses, tokens = time.perf_counter(), [], 0
+    with progress_bar("scoring", count, unit) as advance:
+        for score in scores:
+            assert score.loss is not None  # no window or ending is empty
+            losses.append(score.loss)
+            tokens += len(score.tokens)
+            advance()
+    note_speed(tokens, time.perf_counter() - began)
+    return losses
