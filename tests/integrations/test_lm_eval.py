@@ -1,0 +1,106 @@
+"""The lm-evaluation-harness model, against the harness's own `hf` model."""
+
+import json
+import subprocess
+import sys
+
+import lm_eval
+import pytest
+import torch
+import transformers
+from lm_eval.api.instance import Instance
+from lm_eval.tasks import TaskManager
+
+import gpt2asm
+from gpt2asm.lm_eval import HarnessModel
+
+pytestmark = pytest.mark.filterwarnings("ignore")  # the harness's and its dependencies' own
+
+LONG = " ".join(f"Boat {i} left the harbour." for i in range(25))
+DOCUMENTS = [
+    {"text": text, "choices": choices}
+    for text, choices in [
+        ("The cat sat on the", [" mat", " roof of the shed", " 東京"]),
+        ("A context that ends in a space ", ["here", "or there"]),
+        ("It stops in mid-wo", ["rd and goes on", "rk, at last"]),
+        ("One<|endoftext|>Two", [" three", " four"]),
+        (LONG, [" Then it rained.", " No"]),
+    ]
+]
+TASKS = {
+    "choice": {"output_type": "multiple_choice", "doc_to_choice": "choices", "doc_to_target": 0},
+    "rolling": {"output_type": "loglikelihood_rolling", "doc_to_target": "text"},
+    "until": {
+        "output_type": "generate_until",
+        "doc_to_target": "text",
+        "generation_kwargs": {"until": ["ing", "y"], "max_gen_toks": 8, "do_sample": False},
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A tiny random model with GPT-2's tokenizer, and three tasks."""
+    folder = tmp_path_factory.mktemp("harness")
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(n_positions=64, n_embd=32, n_layer=2, n_head=2, initializer_range=0.3)
+    transformers.GPT2LMHeadModel(config).save_pretrained(folder / "model")
+    transformers.AutoTokenizer.from_pretrained("openai-community/gpt2").save_pretrained(folder / "model")
+    (folder / "data.jsonl").write_text("\n".join(map(json.dumps, DOCUMENTS)))
+    (folder / "tasks").mkdir()
+    common = {
+        "dataset_path": "json",
+        "dataset_kwargs": {"data_files": {"test": str(folder / "data.jsonl")}, "cache_dir": str(folder)},
+        "test_split": "test",
+        "doc_to_text": "text",
+        "target_delimiter": "",
+    }
+    for name, task in TASKS.items():
+        (folder / "tasks" / f"{name}.yaml").write_text(json.dumps({"task": name, **common, **task}))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def responses(folder):
+    """For each task: our responses, and those of `hf`."""
+    manager = TaskManager(include_path=str(folder / "tasks"), include_defaults=False)
+    runs = [
+        lm_eval.simple_evaluate(
+            name, f"pretrained={folder / 'model'}", list(TASKS), device="cpu", task_manager=manager
+        )["samples"]
+        for name in ("gpt2asm", "hf")
+    ]
+    return {task: [[r for doc in run[task] for (r,) in doc["resps"]] for run in runs] for task in TASKS}
+
+
+def test_log_likelihoods_are_those_of_hf(responses):
+    ours, theirs = responses["choice"]
+    assert len(ours) == 11
+    assert [logprob for logprob, _ in ours] == pytest.approx([logprob for logprob, _ in theirs], abs=1e-3)
+    assert [greedy for _, greedy in ours] == [greedy for _, greedy in theirs]
+
+
+def test_rolling_log_likelihoods_are_those_of_hf(responses):
+    ours, theirs = responses["rolling"]
+    assert len(ours) == len(DOCUMENTS)
+    assert ours == pytest.approx(theirs, abs=1e-3)
+
+
+def test_greedy_text_is_that_of_hf(responses):
+    ours, theirs = responses["until"]
+    assert any(ours)
+    assert ours == theirs
+
+
+def test_what_it_cannot_do_is_refused(folder):
+    model = HarnessModel(folder / "model")
+    with pytest.raises(gpt2asm.Error, match="adds 0 tokens"):
+        model.loglikelihood([Instance("loglikelihood", {}, ("th", "e"), 0)])
+    with pytest.raises(gpt2asm.Error, match="num_beams"):
+        model.generate_until([Instance("generate_until", {}, ("a", {"num_beams": 4}), 0)])
+
+
+def test_the_command_line_knows_the_model(folder):
+    command = [sys.executable, "-m", "gpt2asm.lm_eval", "--model", "gpt2asm", "--tasks", "tasks/choice.yaml"]
+    command += ["--model_args", "pretrained=model,threads=1"]
+    assert "|choice" in subprocess.check_output(command, cwd=folder, text=True)
