@@ -7,14 +7,22 @@
 // A background worker, on an efficiency core, heeds `background_limit` in place of `limit`. It stops short of
 // the step's end, so that the others are still busy while the slow worker finishes.
 //
-// Ordering:
-//   (A) the leader's release of `limit` pairs with a claimant's acquire of it. It publishes `step`,
-//       `origin`, the arguments, and everything that earlier steps wrote.
-//   (B) each release of `done` pairs with the leader's acquire of it. It publishes the item's results, and
-//       keeps the leader from changing `step` and `origin` while a claimant still reads them.
-//   (C) `claimed` orders nothing. Being atomic is enough to give each ticket to one thread.
-//   (D) the leader stores `limit` and then loads `sleepers`, and a worker does the reverse. stlr then ldar
-//       is sequentially consistent, so one of the two sees the other, and no wake-up is lost.
+// Ordering. tests/ordering/ checks the protocol with Spin, and these instructions in the built library.
+//   (A) The leader's release of `limit`, or of `background_limit`, pairs with a claimant's acquire of the
+//       same word. It publishes `step`, `origin`, the arguments, everything that earlier steps wrote, and
+//       the leader's unordered stores to `claimed` and `done` when it closed the last step.
+//   (B) Each release of `done` pairs with the leader's acquire of it. The leader reads only the last, but
+//       each is an atomic increment of the one before, so all are published. That covers the items' results,
+//       and keeps the leader from changing `step` and `origin` while a claimant still reads them. Nobody else
+//       writes `done` from then until the next (A), so a plain store may raise it.
+//   (C) `claimed` orders nothing. Being atomic gives each ticket to one thread, and to the step whose limit
+//       that thread acquired: an earlier step's tickets are gone, by (A), and closing a step raises `claimed`
+//       to its limit, which makes a stale limit useless. So `background_limit` must never exceed `limit`
+//       once both are stored. A plain load of `claimed` can only be too low, which costs a look.
+//   (D) The leader stores the limits and then loads `sleepers`; a worker stores `sleepers` and then loads its
+//       limit. An ldar never passes an earlier stlr (an ldapr may), so one of the two sees the other, and no
+//       wake-up is lost. Only a step of one item wakes nobody, on purpose.
+//   (E) The mutex orders every access to `stopping`, and makes the workers' changes to `sleepers` atomic.
 #include "arm64/pool.h"
 
 // uint64_t gpt2asm_ticks_per_second(void)

@@ -1,6 +1,5 @@
 // The pool's threads: starting them, their life between plans, and stopping them.
-// The letters in brackets refer to the ordering argument in executor.S. `stopping` is read and written,
-// and `sleepers` is written, only under the mutex.
+// The letters in brackets refer to the ordering argument in executor.S.
 #include "arm64/pool.h"
 
 // Call a pthread function on the mutex or the condition.
@@ -19,7 +18,7 @@
 
 .macro count_sleepers op
         add     x1, pool, #Pool_sleepers
-        ldr     x0, [x1]
+        ldr     x0, [x1]                        // (E)
         \op     x0, x0, #1
         stlr    x0, [x1]                        // (D)
 .endm
@@ -57,7 +56,7 @@ L(spin):
 
         with    Pool_mutex, IMPORT(pthread_mutex_lock)
         count_sleepers add
-        ldr     x0, [pool, #Pool_stopping]
+        ldr     x0, [pool, #Pool_stopping]      // (E)
         cbnz    x0, L(exit)
         look_for_work
         b.lo    L(awake)
@@ -125,7 +124,7 @@ function pool_stop, export=1
         mov     pool, x0
         with    Pool_mutex, IMPORT(pthread_mutex_lock)
         mov     x0, #1
-        str     x0, [pool, #Pool_stopping]
+        str     x0, [pool, #Pool_stopping]      // (E)
         with    Pool_wake, IMPORT(pthread_cond_broadcast)
         with    Pool_mutex, IMPORT(pthread_mutex_unlock)
         ldr     worker, [pool, #Pool_workers]

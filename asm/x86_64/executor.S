@@ -2,6 +2,7 @@
 //
 // On x86-64 every load is an acquire and every store a release, so (A) and (B) need no fence.
 // (D) puts a load after a store, which takes a locked instruction on each side.
+// There are no background workers here, so `background_limit` is unused.
 #include "x86_64/pool.h"
 
 // uint64_t gpt2asm_ticks_per_second(void)

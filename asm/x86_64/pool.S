@@ -1,6 +1,5 @@
 // The pool's threads: starting them, their life between plans, and stopping them.
-// The letters in brackets refer to the ordering argument in arm64/executor.S. `stopping` is read and
-// written, and `sleepers` is written, only under the mutex.
+// The letters in brackets refer to the ordering argument in arm64/executor.S.
 #include "x86_64/pool.h"
 
 // Call a pthread function on the mutex or the condition.
@@ -44,7 +43,7 @@ L(spin):
 
         with    Pool_mutex, pthread_mutex_lock
         lock inc qword ptr [pool + Pool_sleepers]       // (D)
-        cmp     qword ptr [pool + Pool_stopping], 0
+        cmp     qword ptr [pool + Pool_stopping], 0     // (E)
         jne     L(exit)
         look_for_work
         jb      L(awake)
@@ -110,7 +109,7 @@ function pool_stop, export=1
         prologue saved=3
         mov     pool, rdi
         with    Pool_mutex, pthread_mutex_lock
-        mov     qword ptr [pool + Pool_stopping], 1
+        mov     qword ptr [pool + Pool_stopping], 1     // (E)
         with    Pool_wake, pthread_cond_broadcast
         with    Pool_mutex, pthread_mutex_unlock
         mov     worker, [pool + Pool_workers]
