@@ -1,11 +1,13 @@
 """The cache of packed weights: what it keeps, and what it survives."""
 
+import errno
 import hashlib
 import os
 import resource
-import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,16 +117,91 @@ def test_two_writers_do_not_disturb_each_other(folder):
     assert len(list(folder.iterdir())) == 1
 
 
-def test_what_a_killed_writer_left_is_removed(folder):
+def paused_writer(checkpoint):
+    """A process that has written half of the checkpoint's entry. Given a line, it prints a logit."""
     script = """
-import os
-from gpt2asm._cache import Key, arrays
-arrays(Key("a", "b", "c"), lambda: (os.kill(os.getpid(), 9) for _ in range(1)))
+import sys, gpt2asm
+from gpt2asm import _packing
+def pausing(*arguments, whole=_packing.packed_tensors):
+    tensors = list(whole(*arguments))
+    yield from tensors[: len(tensors) // 2]
+    print("half", flush=True)
+    input()
+    yield from tensors[len(tensors) // 2 :]
+_packing.packed_tensors = pausing
+print(gpt2asm.load(sys.argv[1], threads=1).logits([1]).tobytes().hex())
 """
-    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    command = [sys.executable, "-c", script, checkpoint]
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    assert process.stdout.readline() == "half\n"
+    return process
+
+
+def logits(checkpoint):
+    with gpt2asm.load(checkpoint, threads=1) as loaded:
+        return loaded.logits([1]).tobytes()
+
+
+@pytest.mark.portable
+def test_a_kill_in_mid_write_leaves_no_entry_and_is_cleared_up(checkpoint, model, folder):
+    with paused_writer(checkpoint) as writer:
+        writer.kill()
     [leftover] = folder.iterdir()
-    assert builds()
-    assert not leftover.exists()
+    assert (leftover.stat().st_size > 10_000, _cache.entries()) == (True, [])
+    assert logits(checkpoint) == model.logits([1]).tobytes()
+    assert [path.suffix for path in folder.iterdir()] == [".gpt2asm"]
+
+
+@pytest.mark.portable
+def test_two_processes_pack_at_once(checkpoint, model, folder):
+    expected = model.logits([1]).tobytes()
+    with paused_writer(checkpoint) as first, paused_writer(checkpoint) as second:
+        assert len(list(folder.glob("*.partial"))) == 2
+        assert [bytes.fromhex(writer.communicate("\n")[0]) for writer in (first, second)] == [expected] * 2
+    assert (len(list(folder.iterdir())), _cache.verify(), logits(checkpoint)) == (1, [], expected)
+
+
+@pytest.mark.portable
+def test_a_disk_that_is_found_full_at_the_end(checkpoint, model, folder, monkeypatch):
+    def fail(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fail)
+    assert logits(checkpoint) == model.logits([1]).tobytes()
+    assert not list(folder.iterdir())
+
+
+@pytest.mark.portable
+def test_a_read_only_cache_serves_what_it_has(monkeypatch):
+    user = os.geteuid()
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:  # which any user can reach
+        monkeypatch.setenv("GPT2A_CACHE", name)
+        builds()
+        [path] = Path(name).iterdir()
+        path.chmod(0o444)
+        path.parent.chmod(0o555)
+        try:
+            os.seteuid(user or 65534)  # permissions do not bind root
+        except OSError:
+            pytest.skip("this system has no user but root")
+        try:
+            assert [builds(key) for key in (KEY, KEY._replace(identity="new")) * 2] == [False, True] * 2
+        finally:
+            os.seteuid(user)
+        assert list(Path(name).iterdir()) == [path]
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize("cached", [True, False])
+def test_an_open_model_outlives_its_checkpoint_and_its_entry(weights, model, folder, tmp_path, cached):
+    if not cached:
+        folder.touch()
+    path = tiny.write_llmc(tmp_path / "model.bin", weights)
+    with gpt2asm.load(path, threads=1) as loaded:
+        os.truncate(path, 0)
+        if cached:
+            assert len(_cache.clear()) == 1
+        assert loaded.logits([1]).tobytes() == model.logits([1]).tobytes()
 
 
 def test_the_command_lists_and_clears_only_our_files(folder, capsys):

@@ -4,12 +4,15 @@ import dataclasses
 import errno
 import hashlib
 import os
+import signal
+import subprocess
+import sys
 
 import pytest
 import tiny
 
 from gpt2asm._errors import FileError, FormatError, InputError
-from gpt2asm._formats import convert
+from gpt2asm._formats import conversion, convert
 
 pytestmark = pytest.mark.portable
 
@@ -56,6 +59,9 @@ def test_without_a_tokenizer(tmp_path, source):
     [
         ("source/model.safetensors", InputError),
         ("link/config.json", InputError),
+        ("symbolic.bin", InputError),
+        ("hard.bin", InputError),
+        ("link/merges.txt", InputError),
         ("gpt2_tokenizer.bin", InputError),
         ("other/out.bin", FileError),
         ("absent/out.bin", FileError),
@@ -64,12 +70,53 @@ def test_without_a_tokenizer(tmp_path, source):
 )
 def test_no_other_file_is_harmed(tmp_path, source, out, error):
     (tmp_path / "link").symlink_to(source)
+    (tmp_path / "symbolic.bin").symlink_to(source / "model.safetensors")
+    os.link(source / "model.safetensors", tmp_path / "hard.bin")
+    (source / "merges.txt").write_text("#version: 0.2")
     (tmp_path / "other").mkdir()
     tiny.write_tokenizer(tmp_path / "other" / "gpt2_tokenizer.bin", 280)
     before = contents(tmp_path)
     with pytest.raises(error):
         convert(source, tmp_path / out)
     assert contents(tmp_path) == before
+
+
+def test_an_earlier_result_is_replaced_but_not_by_itself(source):
+    out, _ = convert(source, source / "out.bin")
+    before = contents(source)
+    convert(source, out)
+    with pytest.raises(InputError, match="one of the files being converted"):
+        convert(out, out)
+    assert contents(source) == before
+
+
+def test_a_kill_in_mid_write_keeps_the_old_file_and_is_cleared_up(tmp_path, source):
+    script = """
+import os, pathlib, sys
+from gpt2asm._formats import conversion
+conversion.write_llmc = lambda file, weights: (file.write(bytes(1 << 20)), os.kill(os.getpid(), 9))
+conversion.convert(sys.argv[1], pathlib.Path(sys.argv[2]))
+"""
+    (out := tmp_path / "out.bin").write_bytes(b"old")
+    assert subprocess.run([sys.executable, "-c", script, source, out]).returncode == -signal.SIGKILL
+    [leftover] = tmp_path.glob("*.partial")
+    assert out.read_bytes() == b"old"
+    convert(source, out)
+    assert not leftover.exists()
+
+
+def test_a_source_that_changes_meanwhile_is_refused(tmp_path, source, monkeypatch):
+    def overwrite_and_write(*arguments, write=conversion.write_llmc):
+        with (source / "model.safetensors").open("r+b") as file:
+            file.seek(-4, os.SEEK_END)
+            file.write(bytes(4))
+        write(*arguments)
+
+    os.utime(source / "model.safetensors", (0, 0))  # or the clock might not tick between the two writes
+    monkeypatch.setattr(conversion, "write_llmc", overwrite_and_write)
+    with pytest.raises(FormatError, match="changed while it was being read"):
+        convert(source, tmp_path / "out.bin")
+    assert list(tmp_path.iterdir()) == [source]
 
 
 def test_a_full_disk_keeps_the_old_file(tmp_path, source, monkeypatch):

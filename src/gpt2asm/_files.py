@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -87,18 +88,41 @@ def file_identity(path: Path) -> str:
 
 
 @contextmanager
+def unchanged(paths: Iterable[Path]) -> Iterator[None]:
+    """Fail at the block's end if one of these files has changed, since what was read may be a mixture."""
+    before = {path: file_identity(path) for path in paths}
+    yield
+    for path, identity in before.items():
+        if file_identity(path) != identity:
+            raise FormatError(f"{path}: changed while it was being read: try again")
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Remove what killed writers left. A live `atomic_write` locks its file before it writes to it."""
+    for path in folder.glob(f".gpt2asm-{'[0-9a-f]' * 16}.partial"):
+        with suppress(OSError):
+            if path.is_file() and path.stat().st_size:
+                with path.open("r+b") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    path.unlink()
+
+
+@contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Open a new file that replaces `path` only once it is whole and on the disk."""
     with file_errors(path, "write"):
         if path.exists() and not path.is_file():
             raise FileError(f"cannot write {path}: it is not a regular file")
+        remove_leftovers(path.parent)
         partial = path.with_name(f".gpt2asm-{os.urandom(8).hex()}.partial")
         try:
             with partial.open("xb") as file:
+                with suppress(OSError):  # where there are no locks, no leftovers are removed either
+                    fcntl.flock(file, fcntl.LOCK_EX)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+                partial.replace(path)
         finally:
             with suppress(OSError):
                 partial.unlink()

@@ -46,7 +46,7 @@ class Entry:
 
 
 def write(file: BinaryIO, label: Mapping[str, str], arrays: Iterable[tuple[str, Array]]) -> None:
-    """Write an entry. The magic goes out first, so that an unfinished file can be recognised."""
+    """Write an entry. Its start goes out at once, since an empty file is never taken for a leftover."""
     file.write(MAGIC.ljust(_BODY_START, b"\0"))
     file.flush()
     places, checksum = [], 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import os
 from collections.abc import Callable, Iterable
@@ -11,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpt2asm import _settings
-from gpt2asm._cache.entry import MAGIC, Array, Entry, write
+from gpt2asm._cache.entry import Array, Entry, write
 from gpt2asm._engine.memory import allocate
 from gpt2asm._errors import FileError
-from gpt2asm._files import atomic_write, file_errors, read_start
+from gpt2asm._files import atomic_write, file_errors, remove_leftovers
 from gpt2asm._version import __version__
 
 Build = Callable[[], Iterable[tuple[str, Array]]]
@@ -107,31 +106,18 @@ def _is_damaged(path: Path) -> bool:
 
 def _replace(path: Path, label: dict[str, str], build: Build) -> Entry:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # the weights may be private
-    _remove_leftovers(path.parent)
     _remove_orphans(path.parent)
     with atomic_write(path) as file, Path(file.name).open("rb") as reader:
-        # The mapping shares this lock, so it lasts past the rename, and ends if the process is killed.
-        fcntl.flock(reader, fcntl.LOCK_SH)
         write(file, label, build())
         return Entry(reader)
 
 
 def _remove(listings: list[Listing]) -> list[Listing]:
-    _remove_leftovers(_settings.cache_folder())
+    remove_leftovers(_settings.cache_folder())
     for listing in listings:
         with file_errors(listing.path, "remove"):
             listing.path.unlink(missing_ok=True)
     return listings
-
-
-def _remove_leftovers(folder: Path) -> None:
-    """Remove the unfinished entries of writers that have died. A live one locks its file before it writes."""
-    for path in folder.glob(".gpt2asm-*.partial"):
-        with suppress(OSError):
-            if read_start(path, len(MAGIC))[0] == MAGIC:
-                with path.open("r+b") as file:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    path.unlink()
 
 
 def _remove_orphans(folder: Path) -> None:

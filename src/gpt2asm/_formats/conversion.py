@@ -6,7 +6,8 @@ from pathlib import Path
 
 from .. import _hub
 from .._errors import FileError, FormatError, InputError
-from .._files import atomic_write, file_errors
+from .._files import atomic_write, file_errors, unchanged
+from .._llmc_header import Kind, kind_of
 from .._tokenizer import LLMC_FILENAME, Tokenizer, default_eot, open_tokenizer
 from .checkpoint import Checkpoint
 from .llmc import write_llmc
@@ -31,11 +32,13 @@ def convert(source: _hub.Source, out: Path, *, tokenizer: _hub.Source | None = N
                 raise FileError(f"{beside} holds another model's tokenizer: remove it, or write elsewhere")
             tokenizer_file = None
 
-    weights = checkpoint.read()
-    if weights.head is not weights.wte:
-        raise FormatError(f"{checkpoint.name}: llm.c's format cannot hold an untied lm_head")
     with atomic_write(out) as file:
-        write_llmc(file, weights)
+        with unchanged(checkpoint.files):
+            weights = checkpoint.read()
+            if weights.head is not weights.wte:
+                raise FormatError(f"{checkpoint.name}: llm.c's format cannot hold an untied lm_head")
+            write_llmc(file, weights)
+        file.flush()
         if tokenizer_file:  # inside, so that the checkpoint never appears without its tokenizer
             with atomic_write(beside) as second_file:
                 second_file.write(tokenizer_file)
@@ -69,3 +72,7 @@ def _check_destination(out: Path, sources: list[Path]) -> None:
     with file_errors(out, "write"):
         if out.exists() and any(out.samefile(path) for path in sources):
             raise InputError(f"{out} is one of the files being converted: choose another name")
+        # A model has more files than those, such as merges.txt.
+        at_home = out.is_file() and any(out.parent.samefile(path.parent) for path in sources)
+        if at_home and kind_of(out) is not Kind.CHECKPOINT:
+            raise InputError(f"{out} may belong to the model being converted: choose another name")
