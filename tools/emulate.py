@@ -61,9 +61,17 @@ def install(wheel: Path, cpu: str) -> Path:
     return python.parent
 
 
+def chosen_cpus() -> list[str]:
+    """The names in GPT2A_QEMU_CPU, which commas separate."""
+    return os.environ.get("GPT2A_QEMU_CPU", "").replace(",", " ").split()
+
+
 def run(wheel: Path, folder: str, arguments: list[str]) -> int:
     """Run gpt2asm in `folder`, or Python if that is the first argument, and return its exit status."""
-    scripts = install(wheel, os.environ.get("GPT2A_QEMU_CPU") or "max")
+    cpu, *others = chosen_cpus() or ["max"]
+    if others:
+        sys.exit("GPT2A_QEMU_CPU may name several CPUs only for the tests")
+    scripts = install(wheel, cpu)
     program, *rest = arguments if arguments[:1] == ["python"] else ["gpt2asm", *arguments]
     leave_interrupts_to_children()
     return subprocess.call([scripts / program, *rest], cwd=folder)
@@ -84,12 +92,12 @@ def build_dylib(folder: Path) -> dict[str, str]:
 
 
 def test(wheel: Path, arguments: list[str]) -> int:
-    """Run pytest on each CPU at once, and return 0 if tests ran and all passed."""
+    """Run pytest on each CPU, a few at once, and return 0 if tests ran and all passed."""
     parser = argparse.ArgumentParser(add_help=False)
     parser.add_argument("-m", default=DEFAULT_MARKERS)
     wanted, arguments = parser.parse_known_args(arguments)
-    chosen = os.environ.get("GPT2A_QEMU_CPU")
-    shares = {chosen: ""} if chosen else SHARES
+    chosen = chosen_cpus()
+    shares = dict.fromkeys(chosen, "") or SHARES
     folder = wheel.parent
     variables = {**os.environ, **build_test_library(MANYLINUX_ARM64, folder), **build_musl_wheels(folder)}
     extra_variables = {DYLIB: build_dylib(folder)} if DYLIB in shares else {}
@@ -98,6 +106,8 @@ def test(wheel: Path, arguments: list[str]) -> int:
     leave_interrupts_to_children()
     runs: list[tuple[str, subprocess.Popen[bytes], Path]] = []
     for cpu, share in shares.items():
+        if len(runs) >= len(SHARES):  # more at once would bring tests near their time limits
+            runs[-len(SHARES)][1].wait()
         markers = " and ".join(f"({part})" for part in (wanted.m, share) if part)
         command = [str(pythons[cpu]), *PYTEST, "-o", f"cache_dir=.pytest_cache/{cpu}", "-m", markers]
         if cpu == DYLIB and not chosen:
