@@ -121,7 +121,7 @@ def test_sequences_start_with_eot_and_fill_the_context(passes, tmp_path, context
 @pytest.mark.portable
 def test_a_tokenizer_that_cannot_spell_the_built_in_text_gives_way_to_sampling(weights, tmp_path):
     path, words = tiny.write_llmc(tmp_path / "m.bin", weights), tmp_path / "words.bin"
-    words.write_bytes(tiny.llmc_header(20240328, 2, 2, 1) + b"\1a\1b")
+    words.write_bytes(tiny.llmc_header(20240328, 2, 300, 299) + b"".join(b"\3%03d" % i for i in range(300)))
     assert int8_bits(path, tokenizer=words) == int8_bits(path)
 
 
