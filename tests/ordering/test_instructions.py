@@ -55,7 +55,7 @@ def listings():
     if library.PATH.suffix != ".so":
         pytest.skip("this reads the Linux library, which has the same source")
     text = objdump(f"--disassemble-symbols={','.join(NEEDED[ISA])}", *["-Mintel"] * (ISA is X86))
-    if ".plt.sec" in text:  # llvm-objdump does not name these stubs, so see which slot each jumps through
+    if "@plt" not in text:  # llvm-objdump does not name the stubs in .plt.sec, so follow their jumps
         imports = dict(re.findall(r"^0*(\w+) \w+_JUMP_SLOT +(\w+)", objdump("-R"), re.MULTILINE))
         for line, slot in re.findall(r"(\w+)\w:.*jmp.*# 0x(\w+)", objdump("-d", "--section=.plt.sec")):
             text = re.sub(f"0x{line}0 <.*>", f"<{imports[slot]}@plt>", text)
