@@ -235,6 +235,23 @@ def test_a_checkpoint_replaced_in_place_replaces_its_entry(weights, model, folde
     assert len(list(folder.iterdir())) == 1
 
 
+@pytest.mark.portable
+def test_a_checkpoint_replaced_while_it_is_read_is_refused(weights, model, folder, tmp_path, monkeypatch):
+    def interrupted(*arguments):
+        first, *_ = packed_tensors(*arguments)
+        yield first
+        tiny.write_llmc(path, weights)
+        yield from list(packed_tensors(*arguments))[1:]
+
+    os.utime(path := tiny.write_llmc(tmp_path / "model.bin", tiny.random_weights(seed=1)), (0, 0))
+    monkeypatch.setattr(_packing, "packed_tensors", interrupted)
+    with pytest.raises(gpt2asm.Error, match="changed while it was being read"):
+        gpt2asm.load(path)
+    monkeypatch.setattr(_packing, "packed_tensors", packed_tensors)
+    assert logits(path) == model.logits([1]).tobytes()
+    assert len(list(folder.iterdir())) == 1
+
+
 def test_the_layout_number_changes_with_the_layout(weights):
     digest = hashlib.sha256()
     widths = {name[:-7]: tensor.shape[1] for name, tensor in packed_tensors(weights) if "panels" in name}

@@ -14,6 +14,7 @@ from gpt2asm._engine import Backend, Engine, PackedModel, pack
 from gpt2asm._engine.pack import packed_tensors
 from gpt2asm._engine.recipes import Moments, Tensors
 from gpt2asm._errors import FormatError
+from gpt2asm._files import unchanged
 from gpt2asm._formats import Checkpoint
 from gpt2asm._weights import Weights
 
@@ -44,7 +45,8 @@ def packed_model(
     if corpus:
         variant += f", calibrated on {corpus.name}"
     key = _key(checkpoint, variant, corpus.fingerprint if corpus else "")
-    return PackedModel(checkpoint.config, _cache.arrays(key, build), precision)
+    with unchanged(checkpoint.files):
+        return PackedModel(checkpoint.config, _cache.arrays(key, build), precision)
 
 
 def _key(checkpoint: Checkpoint, variant: str, detail: str) -> _cache.Key:
