@@ -74,6 +74,13 @@ def test_integrations(session: nox.Session) -> None:
     session.run("python", "-m", "pytest", f"--confcutdir={folder}", folder, *session.posargs)
 
 
+@nox.session(default=False)
+def fuzz(session: nox.Session) -> None:
+    """Fuzz the parsers with atheris. After -- come [TARGET...] [--seconds N] [--jobs N]."""
+    python = environment("fuzz", [*group("fuzz"), *PROJECT["project"]["dependencies"]]) / "python"
+    session.run(python, "-m", "fuzz", *session.posargs, env={"PYTHONPATH": "src:tests"})
+
+
 @nox.session(name="run-qemu", default=False)
 def run_qemu(session: nox.Session) -> None:
     """Run `gpt2asm ARGS`, or `python ARGS`, from the arm64 wheel under qemu."""

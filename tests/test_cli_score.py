@@ -101,7 +101,7 @@ def test_options_settle_what_a_file_cannot():
     ],
 )
 def test_bad_rows_are_named(name, content, cause, monkeypatch):
-    monkeypatch.setattr(source, "LONGEST", 100)
+    monkeypatch.setattr(source, "LONGEST_TEXT", 100)
     with pytest.raises(gpt2asm.Error, match=f"{name}, {cause}"):
         records(name, content)
 

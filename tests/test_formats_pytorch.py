@@ -73,9 +73,9 @@ def test_a_view_must_lie_in_its_storage(save, offset, strides):
 
 
 def test_a_small_file_cannot_describe_a_huge_model(save, tmp_path):
-    tiny.write_huggingface(tmp_path, WEIGHTS, vocab_size=10**10)
+    tiny.write_huggingface(tmp_path, WEIGHTS, vocab_size=10**6)
     with pytest.raises(FormatError, match="overlap"):
-        open_checkpoint(save(TENSORS | {"wte.weight": View(WEIGHTS.wte, 0, (10**10, 32), (0, 1))}))
+        open_checkpoint(save(TENSORS | {"wte.weight": View(WEIGHTS.wte, 0, (10**6, 32), (0, 1))}))
 
 
 @pytest.mark.parametrize("keep", [30, 1000, -1])

@@ -119,7 +119,7 @@ def test_ids_may_come_in_any_sequence(model):
         ([2**64], "out of range"),
         ([1.0], "expected an integer, got 1.0"),
         ([True], "expected an integer"),
-        (np.zeros((2, 2), int), "expected an integer"),
+        (np.zeros((2, 2), int), "expected a sequence of token ids"),
         ("text", "expected a sequence of token ids"),
         (b"text", "expected a sequence of token ids"),
         ({1, 2}, "expected a sequence of token ids"),

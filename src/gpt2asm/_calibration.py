@@ -6,6 +6,7 @@ import hashlib
 import itertools
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -18,8 +19,9 @@ from gpt2asm._engine import Engine, KVCache, Piece
 from gpt2asm._engine.calibration import calibrate
 from gpt2asm._engine.recipes import Moments, Tensors
 from gpt2asm._errors import InputError
-from gpt2asm._files import expand_home, read_text
+from gpt2asm._files import expand_home, file_errors, read_text, wrong_kind
 from gpt2asm._formats import read_tokens
+from gpt2asm._limits import not_a_stand_in
 from gpt2asm._llmc_header import kind_of
 from gpt2asm._progress import progress_bar
 from gpt2asm._sampling import coins
@@ -33,6 +35,7 @@ _BUILT_IN = Path(__file__).with_name("calibration.txt")
 _USUAL_TOKENS = 1024
 _LEAST_TOKENS, _MOST_TOKENS = 256, 4096  # of a user's file, unless the context is longer
 _CHARACTERS_PER_TOKEN = 64  # far more than any text has, so that only what is never used goes unread
+_NO_PATH = re.compile(r"[\n\0\ud800-\udc7f\udd00-\udfff]")  # the other surrogates stand for bytes
 _SEED = 1337
 _PASSAGE = 64  # sampled tokens in a row. Passages are drawn side by side, so a step reads the weights once
 
@@ -50,13 +53,13 @@ def choose_corpus(path: object, config: Config, tokenizer: Callable[[], Tokenize
     """The user's file, or else the built-in text, or with no tokenizer the model's own samples."""
     if path is None:
         return _built_in(config, tokenizer())
-    if not isinstance(path, str | os.PathLike) or not (name := os.fsdecode(path)) or {"\n", "\0"} & {*name}:
+    if not isinstance(path, str | os.PathLike) or not (name := os.fsdecode(path)) or _NO_PATH.search(name):
         raise unexpected("calibration", "the path of a text or of an llm.c token file", path)
     file, most = expand_home(name), max(_MOST_TOKENS, config.context_length)
     if kind_of(file):
         ids = read_tokens(file)[:most].tolist()
         return Corpus(str(file.resolve()), digest(ids), lambda: _users_sequences(file, ids, config))
-    text = read_text(file)[: most * _CHARACTERS_PER_TOKEN].rstrip()
+    text = _start_of_text(file, most * _CHARACTERS_PER_TOKEN).rstrip()
     if (words := tokenizer()) is None:
         raise InputError(
             f"{file} is text, but the model has no tokenizer: pass tokenizer= (--tokenizer), "
@@ -84,6 +87,15 @@ def measure(engine: Engine, sequences: Sequences | None) -> Tensors:
     if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
         raise overflow_error("fp32")
     return iter(tensors.items())
+
+
+def _start_of_text(file: Path, length: int) -> str:
+    expected = "UTF-8 text or an llm.c token file"
+    with file_errors(file), not_a_stand_in(file, expected).open(encoding="utf-8-sig") as stream:
+        with suppress(UnicodeDecodeError):
+            if "\0" not in (text := stream.read(length)):
+                return text
+        raise wrong_kind(file, expected)
 
 
 def _built_in(config: Config, tokenizer: Tokenizer | None) -> Corpus:

@@ -1,8 +1,13 @@
 """The errors that gpt2asm raises. Each carries one line that names the cause."""
 
+from gpt2asm._terminal import one_line
+
 
 class Error(Exception):
     """The base of every error that gpt2asm raises."""
+
+    def __str__(self) -> str:
+        return one_line(super().__str__())  # a name may hold a line break
 
 
 class InputError(Error, ValueError):
@@ -15,6 +20,10 @@ class FormatError(Error, ValueError):
 
 class FileError(Error, OSError):
     """A file is missing, unreadable or unwritable, or a download failed."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """The system refused a buffer."""
 
 
 class UnsupportedError(Error, RuntimeError):

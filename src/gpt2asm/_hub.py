@@ -6,6 +6,7 @@ import os
 import re
 from pathlib import Path
 
+from ._arguments import brief
 from ._errors import FileError, InputError
 from ._files import expand_home, file_errors, file_identity
 
@@ -24,7 +25,7 @@ def locate(source: Source) -> Path | str:
     """Return the Path of a file or folder that exists, or else a hub name as `owner/model`."""
     name = os.fspath(source) if isinstance(source, os.PathLike) else source
     if not isinstance(name, str) or not name or "\0" in name:
-        raise InputError(f"expected a path or a hub name, got {source!r}")
+        raise InputError(f"expected a path or a hub name, got {brief(source)}")
     path = expand_home(name)
     with file_errors(path):
         if path.exists():

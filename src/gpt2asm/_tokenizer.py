@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from . import _hub
 from ._errors import FileError, FormatError, InputError
 from ._files import file_errors, read_json, read_text
+from ._limits import DIMENSIONS, LONGEST_TEXT, not_a_stand_in, small_file
 from ._llmc_header import HEADER_BYTES, Kind, kind_of, pack_header, read_header
 
 if TYPE_CHECKING:
@@ -90,6 +91,8 @@ class Tokenizer:
     def _check(self, text: str) -> None:
         if not isinstance(text, str):
             raise InputError(f"expected a string to encode, got {type(text).__name__}")
+        if len(text) > LONGEST_TEXT:
+            raise InputError(f"the text has {len(text):,} characters, but the limit is {LONGEST_TEXT:,}")
         try:
             text.encode()
         except UnicodeEncodeError as error:
@@ -143,7 +146,7 @@ def open_tokenizer(source: _hub.Source) -> Tokenizer:
     except FormatError:
         raise
     except (KeyError, TypeError, AttributeError, ValueError) as error:  # valid JSON, in some other shape
-        raise FormatError(f"{path}: expected a byte-level BPE tokenizer, but met {error!r}") from error
+        raise FormatError(f"{path}: expected a byte-level BPE tokenizer, but met {error!r:.200}") from error
 
 
 def find_tokenizer(place: Path | str) -> Path | None:
@@ -167,6 +170,8 @@ def read_llmc_header(path: Path) -> tuple[int, int]:
     version, size, eot_token, *_ = read_header(path, Kind.TOKENIZER, (1, 2))
     if version == 1:
         eot_token = GPT2_EOT
+    if size > (most := DIMENSIONS["vocab_size"]):
+        raise FormatError(f"{path}: its header describes {size:,} tokens, but the limit is {most:,}")
     if not 0 <= eot_token < size:
         raise FormatError(f"{path}: its end-of-text id, {eot_token}, is not among its {size} tokens")
     return size, eot_token
@@ -175,10 +180,10 @@ def read_llmc_header(path: Path) -> tuple[int, int]:
 def _read_llmc(path: Path) -> Tokenizer:
     size, eot_token = read_llmc_header(path)
     with file_errors(path):
-        data = path.read_bytes()
-    tokens = []
+        data = small_file(path).read_bytes()
+    tokens: list[bytes] = []
     end = HEADER_BYTES
-    while end < len(data):
+    while end < len(data) and len(tokens) < size:
         start, end = end + 1, end + 1 + data[end]
         tokens.append(data[start:end])
     if end != len(data) or len(tokens) != size:
@@ -188,7 +193,7 @@ def _read_llmc(path: Path) -> Tokenizer:
 
 
 def _read_tokenizer_json(path: Path) -> Tokenizer:
-    settings = read_json(path)
+    settings = read_json(small_file(path))
     model, splitter = settings["model"], settings["pre_tokenizer"] or {}
     if model.get("byte_level"):  # version 2.0 of the format spells the rule out
         cuts_as_gpt2 = splitter.get("pattern", {}).get("Regex", {}).get("pattern") == _PIECE
@@ -213,17 +218,19 @@ def _read_tokenizer_json(path: Path) -> Tokenizer:
 
 
 def _read_pair(vocab_path: Path, merges_path: Path) -> Tokenizer:
-    vocab = read_json(vocab_path)
+    vocab = read_json(small_file(vocab_path))
+    merges = read_text(not_a_stand_in(small_file(merges_path), "a list of merges"))
     merged = []
-    for number, line in enumerate(read_text(merges_path).split("\n"), 1):
+    for number, line in enumerate(merges.split("\n"), 1):
         pair = line.split()
         if len(pair) == 2 and (word := "".join(pair)) in vocab:
             merged.append(word)
         elif pair and not line.startswith("#version"):
             raise FormatError(f"{merges_path}, line {number}: expected two halves of a token in {vocab_path}")
     # The file has no count, so a cut shows only in the tokens that it no longer makes.
+    lengths = set(map(len, vocab))
     for word in sorted(vocab.keys() - merged):
-        if any(word[:cut] in vocab and word[cut:] in vocab for cut in range(1, len(word))):
+        if any(word[:cut] in vocab and word[cut:] in vocab for cut in lengths if 0 < cut < len(word)):
             raise FormatError(f"{merges_path}: truncated: no merge makes the token {word!r}")
     settings = _read_beside(vocab_path, SETTINGS_FILENAME)
     added = {
@@ -238,7 +245,7 @@ def _read_pair(vocab_path: Path, merges_path: Path) -> Tokenizer:
 
 def _read_beside(path: Path, filename: str) -> dict[str, Any]:
     found = _hub.find(path.parent, filename)
-    return read_json(found) if found else {}
+    return read_json(small_file(found)) if found else {}
 
 
 def _assemble(
@@ -256,6 +263,8 @@ def _assemble(
         if any(token.get(name) for token in matched):
             raise FormatError(f"{path}: its {name} setting is not that of GPT-2's byte-level BPE")
     ids = sorted({*vocab.values(), *whole.values()})
+    if {*map(type, vocab.values()), *(type(token["id"]) for token in added_tokens)} - {int}:
+        raise FormatError(f"{path}: expected a whole number for each token's id")
     if not ids or ids != list(range(len(ids))):
         raise FormatError(f"{path}: expected a vocabulary whose ids count up from 0")
     tokens = [b""] * len(ids)

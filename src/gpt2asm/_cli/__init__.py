@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 
 from gpt2asm import Error, __version__
 from gpt2asm._cli import cache, check, convert, evaluate, generate, info, score
-from gpt2asm._cli.common import explain, note
-from gpt2asm._terminal import one_line
+from gpt2asm._cli.common import discard, explain, note
 
 COMMANDS = {
     "generate": generate,
@@ -25,22 +23,34 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return 0, or 1 for bad input, or 130 for Ctrl-C. Bad usage exits with 2."""
-    options = _parser().parse_args(argv)
     try:
-        COMMANDS[options.command].run(options)
-        sys.stdout.flush()
+        _run(argv)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # the reader has all that it wants
-        _discard_output()
+        discard(sys.stdout)
     except Error as error:
-        note(f"gpt2asm: {one_line(explain(error))}")
+        if isinstance(error.__cause__, BrokenPipeError):  # --output named a pipe
+            return 0
+        note(f"gpt2asm: {explain(error)}")
+        return 1
+    except MemoryError:
+        note("gpt2asm: out of memory")
         return 1
     except OSError as error:  # such as a full disk behind standard output
         note(f"gpt2asm: {error}")
-        _discard_output()
+        discard(sys.stdout)
         return 1
     return 0
+
+
+def _run(argv: Sequence[str] | None) -> None:
+    try:
+        options = _parser().parse_args(argv)
+    finally:  # --help and --version print, and then exit
+        sys.stdout.flush()
+    COMMANDS[options.command].run(options)
+    sys.stdout.flush()
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -50,8 +60,3 @@ def _parser() -> argparse.ArgumentParser:
     for name, module in COMMANDS.items():
         module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
     return parser
-
-
-def _discard_output() -> None:
-    """Keep Python from failing again when it flushes standard output at exit."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

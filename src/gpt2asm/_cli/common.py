@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
+from pathlib import Path
+from typing import TextIO
 
 import gpt2asm
 from gpt2asm._errors import InputError
@@ -69,8 +72,17 @@ def emit(data: bytes) -> None:
 
 
 def note(message: str, end: str = "\n") -> None:
-    """Write to standard error."""
-    print(message, end=end, file=sys.stderr, flush=True)
+    """Write to standard error, if anything is reading it."""
+    try:
+        print(message, end=end, file=sys.stderr, flush=True)
+    except BrokenPipeError:
+        discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """Send the rest of a stream nowhere, so that Python does not fail again when it flushes it at exit."""
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def note_speed(tokens: int, seconds: float, *details: str) -> None:

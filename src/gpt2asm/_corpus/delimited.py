@@ -7,15 +7,16 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice, tee
 
-from gpt2asm._corpus.source import LONGEST, Source
+from gpt2asm._corpus.source import Source
+from gpt2asm._limits import LONGEST_TEXT
 
-_SEPARATOR_HINT = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
+_SEPARATOR_HINT = re.compile(r'"?sep=([^"\n])"?[,;\s]*', re.IGNORECASE)
 _SAMPLE = 200  # rows that show what a TSV file's quotes mean
 
 
 def read_cells(source: Source, kind: str, field: str, quotes: str | None) -> Iterator[tuple[int, list[str]]]:
     """Yield each row from the header on, with the number of its first line."""
-    csv.field_size_limit(LONGEST)
+    csv.field_size_limit(LONGEST_TEXT)
     lines, start, separators = source.lines(), 1, "\t,;|" if kind == "tsv" else ",;\t|"
     for header in lines:
         if hint := _SEPARATOR_HINT.fullmatch(header):

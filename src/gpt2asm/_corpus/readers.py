@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpt2asm._corpus.delimited import read_cells
-from gpt2asm._corpus.source import LONGEST, Source
+from gpt2asm._corpus.source import Source
 from gpt2asm._errors import FormatError, InputError
+from gpt2asm._limits import LONGEST_TEXT
 
 Row = dict[str, object]
 
@@ -56,8 +57,10 @@ def _whole(source: Source) -> Iterator[Record]:
     lines, length = [], 0
     for line in source.lines():
         lines.append(line)
-        if (length := length + len(line)) > LONGEST:
-            raise source.error(len(lines), f"the text is longer than {LONGEST:,} characters: try --lines")
+        if (length := length + len(line)) > LONGEST_TEXT:
+            raise source.error(
+                len(lines), f"the text is longer than {LONGEST_TEXT:,} characters: try --lines"
+            )
     yield Record(source, None, "".join(lines).rstrip("\n"), {})
 
 
@@ -74,6 +77,7 @@ def _json_lines(source: Source, layout: Layout) -> Iterator[Record]:
         try:
             columns = json.loads(line, parse_float=_finite, parse_constant=_finite)
         except (ValueError, RecursionError) as error:
+            _refuse_html(source, number, line)
             cause = (
                 f"{error.msg}: column {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
             )
@@ -83,6 +87,12 @@ def _json_lines(source: Source, layout: Layout) -> Iterator[Record]:
                 number, f"expected one JSON object on each line, found {reprlib.repr(columns)}"
             )
         yield _record(source, number, columns, *_fields(source, number, columns, layout))
+
+
+def _refuse_html(source: Source, line: int, start: str) -> None:
+    """A failed download often leaves an error page in a file's place."""
+    if start.lstrip().lower().startswith(("<!doctype", "<html")):
+        raise source.error(line, "expected rows of data, found an HTML page")
 
 
 def _finite(spelling: str) -> float | None:
@@ -98,6 +108,7 @@ def _table(source: Source, kind: str, layout: Layout) -> Iterator[Record]:
     try:
         field, context_field = _fields(source, header[0], names, layout)
     except FormatError as error:
+        _refuse_html(source, header[0], names[0] if names else "")
         raise FormatError(f"{error}, or make the column names the first row") from None
     needed = 1 + max(names.index(name) for name in (field, context_field) if name is not None)
     for number, cells in rows:

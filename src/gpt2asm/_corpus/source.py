@@ -14,9 +14,10 @@ from typing import BinaryIO
 
 from gpt2asm._errors import FileError, FormatError
 from gpt2asm._files import file_errors
+from gpt2asm._limits import LONGEST_TEXT
 
 STANDARD_INPUT = "-"
-LONGEST = 10_000_000  # characters in one line or one text
+_LFS_POINTER = "version https://git-lfs.github.com/spec/v1\n"
 _NOT_TEXT = re.compile(r"[\x00\ud800-\udfff]")
 
 
@@ -54,7 +55,7 @@ class Source:
             empty = 0
             for number in count(1):
                 try:
-                    line = file.readline(LONGEST + 1)
+                    line = file.readline(LONGEST_TEXT + 1)
                 except UnicodeError:
                     raise self.error(number, undecodable) from None
                 if not line:
@@ -64,9 +65,11 @@ class Source:
                     continue
                 yield from repeat("\n", empty)
                 empty = 0
+                if number == 1 and line == _LFS_POINTER:
+                    raise self.error(number, "expected text, found a Git LFS pointer (run `git lfs pull`)")
                 if bad := _NOT_TEXT.search(line):
                     found = "found a NUL, so it is " if bad[0] == "\0" else ""
                     raise self.error(number, found + undecodable)
-                if len(line.removesuffix("\n")) > LONGEST:
-                    raise self.error(number, f"a line is longer than {LONGEST:,} characters")
+                if len(line.removesuffix("\n")) > LONGEST_TEXT:
+                    raise self.error(number, f"a line is longer than {LONGEST_TEXT:,} characters")
                 yield line.removeprefix("\ufeff")

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from gpt2asm._errors import OutOfMemoryError
+
 LANES = 16  # floats in a panel's width, keys in a page of the cache, and spare floats after a row
 GROUP = 64  # channels are padded to a multiple of this
 
@@ -21,8 +23,11 @@ def round_up(count: int, multiple: int) -> int:
 def allocate(shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
     """Page-aligned zeros, which take up no memory until they are touched."""
     count = shape if isinstance(shape, int) else math.prod(shape)
-    # Private, so that a forked child gets its own copy.
-    pages = mmap.mmap(-1, max(count * np.dtype(dtype).itemsize, 1), flags=mmap.MAP_PRIVATE)
+    size = max(count * np.dtype(dtype).itemsize, 1)
+    try:
+        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)  # so that a forked child gets its own copy
+    except (OSError, OverflowError) as error:
+        raise OutOfMemoryError(f"out of memory: the system refused a buffer of {size:,} bytes") from error
     return np.frombuffer(pages, dtype, count).reshape(shape)
 
 

@@ -13,10 +13,12 @@ import numpy as np
 
 from .._errors import FormatError
 from .._files import file_errors
+from .._limits import DIMENSIONS
 from .._weights import Block, Config, Floats, Linear, Norm, Weights
 
 # By safetensors' names. NumPy has no bfloat16, so it is read as integers.
 DTYPES: dict[str, np.dtype[Any]] = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": np.dtype("<u2")}
+MOST_AXES = 64
 
 
 @dataclass(frozen=True)
@@ -140,10 +142,12 @@ def tensor_shapes(config: Config) -> Iterator[tuple[str, tuple[int, ...]]]:
 
 
 def check_shape(path: Path, config: Config) -> None:
-    """Refuse dimensions that describe no model."""
-    for name in ("vocab_size", "context_length", "n_layer", "n_head", "n_embd", "n_inner"):
+    """Refuse dimensions that describe no model, or one past the limits."""
+    for name, most in DIMENSIONS.items():
         if (value := getattr(config, name)) < 1:
             raise FormatError(f"{path}: expected a positive {name}, found {value}")
+        if value > most:
+            raise FormatError(f"{path}: {name} is {value:,}, but the limit is {most:,}")
     if config.n_embd % config.n_head:
         raise FormatError(f"{path}: n_embd, {config.n_embd}, is not a multiple of n_head, {config.n_head}")
 

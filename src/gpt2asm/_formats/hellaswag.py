@@ -9,6 +9,7 @@ import numpy as np
 
 from .._errors import FormatError
 from .._files import file_errors
+from .._limits import small_file
 from .._llmc_header import HEADER_BYTES, Kind, read_header
 
 _START = 0xFFFF
@@ -26,13 +27,13 @@ def read_hellaswag(path: Path) -> list[Example]:
     """Read every example. The caller checks the ids against its vocabulary."""
     count = read_header(path, Kind.HELLASWAG, (1,))[1]
     with file_errors(path):
-        body = path.read_bytes()[HEADER_BYTES:]
-    values: list[int] = np.frombuffer(body, "<u2", len(body) // 2).tolist()
+        body = small_file(path).read_bytes()[HEADER_BYTES:]
+    values = np.frombuffer(body, "<u2", len(body) // 2)
     examples: list[Example] = []
     start = 0
     for index in range(count):
-        size = values[start + 1] // 2 if start + 1 < len(values) else 0
-        example = _parse(values[start : start + size], size, index)
+        size = int(values[start + 1]) // 2 if start + 1 < len(values) else 0
+        example = _parse(values[start : start + size].tolist(), size, index)
         if example is None:
             raise FormatError(f"{path}: truncated or damaged at example {index + 1:,} of {count:,}")
         examples.append(example)

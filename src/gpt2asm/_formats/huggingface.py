@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import json
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
 from .. import _hub
-from .._errors import FileError, FormatError
+from .._errors import FileError, FormatError, OutOfMemoryError
 from .._files import file_errors, read_json, read_start, wrong_kind
+from .._limits import small_file
 from .._tokenizer import GPT2_EOT, SETTINGS_FILENAME, Tokenizer, default_eot, find_tokenizer, open_tokenizer
 from .._weights import Config
-from .checkpoint import Checkpoint, Tensor, check_shape, tensor_shapes
+from .checkpoint import MOST_AXES, Checkpoint, Tensor, check_shape, tensor_shapes
 from .pytorch import is_pytorch, read_pytorch
 from .state_dict import HEAD, plain_names, select
 
@@ -47,7 +49,7 @@ def open_huggingface(place: Path | str, weights: Path | None, tokenizer: Tokeniz
     config_path = _hub.find(place, "config.json")
     if config_path is None:
         raise FileError(f"{place} has no config.json")
-    settings = read_json(config_path)
+    settings = read_json(small_file(config_path))
     config = _parse_config(config_path, settings, place, tokenizer)  # first: a refusal costs no download
     name = str(weights or place)
     candidates = (_hub.find(place, filename, beside=config_path) for filename in _WEIGHTS)
@@ -77,7 +79,7 @@ def _parse_config(
 ) -> Config:
     for name, allowed in _ALLOWED.items():
         if settings.get(name, allowed[0]) not in allowed:
-            found, expected = json.dumps(settings[name]), " or ".join(map(json.dumps, allowed))
+            found, expected = _spell(settings[name]), " or ".join(map(json.dumps, allowed))
             raise FormatError(f"{path}: {name} is {found}, but only {expected} is supported")
 
     def integer(*names: str, default: int) -> int:
@@ -87,12 +89,12 @@ def _parse_config(
             if type(value) is int:
                 return value
             if value is not None:
-                raise FormatError(f"{path}: expected a whole number for {name}, found {json.dumps(value)}")
+                raise FormatError(f"{path}: expected a whole number for {name}, found {_spell(value)}")
         return default
 
     epsilon = settings.get("layer_norm_epsilon", 1e-5)
     if type(epsilon) not in (int, float) or not 0 < epsilon <= 1:
-        raise FormatError(f"{path}: expected a layer_norm_epsilon in (0, 1], found {json.dumps(epsilon)}")
+        raise FormatError(f"{path}: expected a layer_norm_epsilon in (0, 1], found {_spell(epsilon)}")
     vocab_size = integer("vocab_size", default=50257)
     width = integer("hidden_size", "n_embd", default=768)
     config = Config(
@@ -112,6 +114,11 @@ def _parse_config(
     return config
 
 
+def _spell(value: object) -> str:
+    """The start of a setting, as JSON."""
+    return "".join(islice(json.JSONEncoder().iterencode(value), 40))[:200]
+
+
 def _eot_token(setting: object, vocab_size: int, place: Path | str, tokenizer: Tokenizer | None) -> int:
     """A model with its own vocabulary often keeps GPT-2's id in its config, so then ask its tokenizer."""
     token = setting[0] if isinstance(setting, list) and setting else setting
@@ -125,7 +132,7 @@ def _eot_token(setting: object, vocab_size: int, place: Path | str, tokenizer: T
 
 
 def _find_shards(place: Path | str, index: Path) -> list[Path]:
-    weight_map = read_json(index).get("weight_map")
+    weight_map = read_json(small_file(index)).get("weight_map")
     if not isinstance(weight_map, dict) or not all(
         isinstance(name, str) and name.isprintable() and Path(name).name == name
         for name in weight_map.values()
@@ -154,9 +161,14 @@ def _read_safetensors(path: Path) -> dict[str, Tensor]:
         with file_errors(path), safe_open(path, "numpy"), path.open("rb") as file:
             entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
             start = file.tell()
-    except SafetensorError as error:
-        raise FormatError(f"{path}: truncated or damaged: {error}") from error
+    except (SafetensorError, ValueError, RecursionError) as error:
+        raise FormatError(f"{path}: truncated or damaged: {error!s:.200}") from error
+    except MemoryError as error:
+        raise OutOfMemoryError(f"{path}: out of memory: it is too large to map") from error
     entries.pop("__metadata__", None)
+    for name, entry in entries.items():
+        if not isinstance(entry, dict) or not isinstance(entry["dtype"], str) or entry["shape"][MOST_AXES:]:
+            raise FormatError(f"{path}: expected a whole, plain tensor as {name!r}")
     return {
         name: Tensor.row_major(path, start + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
         for name, entry in entries.items()

@@ -16,6 +16,7 @@ _LITERALS = frozenset(  # numbers, strings and bytes
     op.name for op in pickletools.opcodes if op.arg and op.stack_after and not op.stack_before
 ) - {"GLOBAL", "GET", "BINGET", "LONG_BINGET", "EXT1", "EXT2", "EXT4", "PERSID"}
 _LONGEST_NAME = 100
+_MOST_INSTRUCTIONS = 500_000  # a tensor takes about 35
 PERSISTENT = "persistent id"
 
 
@@ -28,7 +29,7 @@ class Object:
 
 
 def load(file: Any, persistent: list[Object] | None = None) -> Any:
-    """Read one pickle from memory or a mapped file, and add its persistent ids to `persistent`.
+    """Read one pickle from memory, and add its persistent ids to `persistent`.
 
     A damaged one raises ValueError, LookupError, TypeError or AttributeError.
     """
@@ -44,7 +45,9 @@ def load(file: Any, persistent: list[Object] | None = None) -> Any:
         values, stack[start:] = stack[start:], []
         return values
 
-    for op, arg, _ in pickletools.genops(file):
+    for count, (op, arg, _) in enumerate(pickletools.genops(file)):
+        if count == _MOST_INSTRUCTIONS:
+            raise ValueError(f"the pickle has more than {_MOST_INSTRUCTIONS:,} instructions")
         match op.name:
             case name if name in _LITERALS:
                 stack.append(arg)

@@ -13,7 +13,7 @@ from typing import Any
 from .._errors import FormatError
 from .._files import file_errors, read_start, wrong_kind
 from . import inert_pickle
-from .checkpoint import Tensor, map_file
+from .checkpoint import MOST_AXES, Tensor, map_file
 from .inert_pickle import PERSISTENT, Object
 
 _ZIP_MAGIC = b"PK\x03\x04"
@@ -31,7 +31,7 @@ _STORAGES = {  # the type by safetensors' name, and its size
     "ByteStorage": ("U8", 1),
     "BoolStorage": ("BOOL", 1),
 }
-_MOST_AXES = 64
+_LARGEST_PICKLE = 16_000_000  # bytes. The tensors' values lie outside it
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, NotImplementedError, zipfile.BadZipFile)
 
 Spans = dict[str, range]  # the bytes of the file that hold each storage
@@ -66,7 +66,7 @@ class Saved:
         key, dtype, itemsize = _storage(storage)
         if any(value.args[6:]):  # a negation that is yet to be applied
             raise ValueError
-        if len(shape) > _MOST_AXES or len(strides) != len(shape):
+        if len(shape) > MOST_AXES or len(strides) != len(shape):
             raise ValueError
         if not all(type(number) is int and 0 <= number < 2**48 for number in (first, *shape, *strides)):
             raise ValueError
@@ -90,8 +90,8 @@ def read_pytorch(path: Path) -> Saved:
     with map_file(path) as data, file_errors(path):
         try:
             root, spans = _read_zip(path, data) if data[:4] == _ZIP_MAGIC else _read_legacy(data)
-        except (*_DAMAGE, struct.error, OverflowError) as error:
-            cause = str(error).partition("\n")[0][:100]
+        except (*_DAMAGE, struct.error, OverflowError, MemoryError) as error:
+            cause = str(error)[:100] or "it describes more than fits in memory"
             raise FormatError(f"{path}: truncated, damaged or not from torch.save: {cause}") from error
         if any(span.stop > len(data) for span in spans.values()):
             raise FormatError(f"{path}: truncated: its tensors end past its {len(data):,} bytes")
@@ -109,6 +109,8 @@ def _read_zip(path: Path, data: mmap.mmap) -> tuple[Any, Spans]:
             spans[entry.filename.partition("/")[2]] = range(start, start + entry.file_size)
 
     def read(name: str) -> bytes:
+        if len(spans[name]) > _LARGEST_PICKLE:
+            raise ValueError(f"its {name} is over {_LARGEST_PICKLE:,} bytes")
         return data[spans[name].start : spans[name].stop]
 
     if "byteorder" in spans and read("byteorder") != b"little":
@@ -120,9 +122,10 @@ def _read_zip(path: Path, data: mmap.mmap) -> tuple[Any, Spans]:
 def _read_legacy(data: mmap.mmap) -> tuple[Any, Spans]:
     """Five pickles, and then each storage after its number of elements."""
     storages: list[Object] = []
-    _magic, _version, _system, root, keys = (inert_pickle.load(data, storages) for _ in range(5))
+    pickles = io.BytesIO(data[:_LARGEST_PICKLE])
+    _magic, _version, _system, root, keys = (inert_pickle.load(pickles, storages) for _ in range(5))
     itemsizes = {key: itemsize for key, _, itemsize in map(_storage, storages)}
-    spans, end = {}, data.tell()
+    spans, end = {}, pickles.tell()
     for key in keys:
         if not isinstance(key, str):
             raise ValueError("a storage has no name")
