@@ -11,6 +11,7 @@ from gpt2asm import _hub, _settings
 from gpt2asm._calibration import choose_corpus
 from gpt2asm._check.gate import trusted_backend
 from gpt2asm._engine import Engine
+from gpt2asm._engine.float_mode import in_default_mode
 from gpt2asm._errors import FormatError, InputError
 from gpt2asm._files import expand_home
 from gpt2asm._formats import Checkpoint, open_checkpoint
@@ -19,6 +20,7 @@ from gpt2asm._packing import packed_model
 from gpt2asm._tokenizer import Tokenizer, open_tokenizer
 
 
+@in_default_mode
 def load(
     source: _hub.Source = "gpt2",
     *,

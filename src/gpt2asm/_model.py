@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+import os
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
+import tiktoken  # noqa: F401  # a child that was forked during another thread's import of it would hang
 
-from gpt2asm._arguments import token_ids, unexpected
+from gpt2asm._arguments import is_series, token_ids, unexpected
 from gpt2asm._engine import Engine, Piece
+from gpt2asm._engine.float_mode import each_in_default_mode, in_default_mode
+from gpt2asm._engine.locks import renew_property_locks
 from gpt2asm._engine.rows import Ids
 from gpt2asm._errors import InputError
 from gpt2asm._generation import Continuation, Decoder, Generation, Limits
@@ -15,6 +19,8 @@ from gpt2asm._sampling import Sampling, choose_seed
 from gpt2asm._scoring import Score, Scorer, overflow_error
 from gpt2asm._tokenizer import LLMC_FILENAME, Tokenizer
 from gpt2asm._weights import Config, Floats
+
+os.register_at_fork(after_in_child=lambda: renew_property_locks(Tokenizer))
 
 
 class Model:
@@ -66,6 +72,7 @@ class Model:
         """Return the text of some ids, with U+FFFD for bytes that are not UTF-8."""
         return self._tokenizer().decode(token_ids("ids", ids, self.config.vocab_size))
 
+    @in_default_mode
     def logits(self, ids: Ids) -> Floats:
         """Return the logits after each token, as float32 (tokens, vocabulary)."""
         engine, ids = self._engine(), token_ids("ids", ids, self.config.vocab_size)
@@ -76,6 +83,7 @@ class Model:
             raise overflow_error(engine.precision)
         return logits
 
+    @in_default_mode
     def score(
         self,
         text: str | Ids,
@@ -107,8 +115,10 @@ class Model:
         Many texts go into each pass, and share the work on a context that they have in common. An error
         names its item, as `texts[3]: ...`, and comes after the scores of the items before it.
         """
-        return Scorer(self._engine(), self._ids, self._tokenizer, context, bos, eos, stride).many(texts)
+        scorer = Scorer(self._engine(), self._ids, self._tokenizer, context, bos, eos, stride)
+        return each_in_default_mode(scorer.many(texts))
 
+    @in_default_mode
     def generate(
         self,
         prompt: str | Ids = "",
@@ -131,6 +141,7 @@ class Model:
         continuation = Continuation(decoder, "the prompt", self._ids("prompt", prompt), choose_seed(seed))
         return decoder.finish([continuation])[0]
 
+    @in_default_mode
     def generate_many(
         self,
         prompts: Iterable[str | Ids],
@@ -145,7 +156,7 @@ class Model:
     ) -> list[Generation]:
         """Continue several prompts together, which is faster. Item i equals `generate` with `seed + i`."""
         sampling, limits = Sampling.of(temperature, top_k, top_p), Limits.of(max_tokens, stop, stop_at_eot)
-        if not isinstance(prompts, Iterable) or isinstance(prompts, str | bytes | bytearray | Set | Mapping):
+        if not is_series(prompts):
             raise unexpected("prompts", "a list of prompts", prompts)
         decoder, first = self._decoder(sampling, limits, needs_text=bool(limits.stop)), choose_seed(seed)
         continuations = [
@@ -154,6 +165,7 @@ class Model:
         ]
         return decoder.finish(continuations)
 
+    @in_default_mode
     def stream(
         self,
         prompt: str | Ids = "",
@@ -168,13 +180,14 @@ class Model:
     ) -> Iterator[str]:
         """Yield the text of `generate` as it comes, never with part of a character or of a stop string."""
         sampling, limits = Sampling.of(temperature, top_k, top_p), Limits.of(max_tokens, stop, stop_at_eot)
-        return (piece for piece in self._continue(prompt, seed, sampling, limits, needs_text=True) if piece)
+        pieces = self._continue(prompt, seed, sampling, limits, needs_text=True)
+        return each_in_default_mode(filter(None, pieces))
 
     def close(self) -> None:
         """Stop the threads and free the weights. Closing twice is harmless."""
-        engine, self._running = self._running, None
-        if engine:
+        if engine := self._running:
             engine.close()
+            self._running = None
 
     def __enter__(self) -> Model:
         return self

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpt2asm._arguments import flag, integer, unexpected
+from gpt2asm._arguments import flag, integer, is_series, unexpected
 from gpt2asm._engine import Engine
+from gpt2asm._engine.float_mode import in_default_mode
 from gpt2asm._engine.rows import Ids
 from gpt2asm._errors import Error, FormatError, InputError
 from gpt2asm._passes import Packer
@@ -36,6 +37,7 @@ class Score:
         return total(self.logprobs.tolist())
 
     @property
+    @in_default_mode
     def loss(self) -> float | None:
         """The mean negative log-probability of a token."""
         logprob = self.logprob
@@ -48,6 +50,7 @@ class Score:
         return None if loss is None else perplexity(loss)
 
 
+@in_default_mode
 def perplexity(loss: float) -> float:
     """The exponential of a loss, which is infinite beyond the range of a float."""
     try:
@@ -98,7 +101,7 @@ class Scorer:
 
     def many(self, texts: Iterable[Text | tuple[Text, Text]]) -> Iterator[Score]:
         """Score texts and (context, text) pairs as they are asked for."""
-        if isinstance(texts, str | bytes | bytearray | Set | Mapping) or not isinstance(texts, Iterable):
+        if not is_series(texts):
             raise unexpected("texts", "a list or other iterable of texts", texts)
         return self._scores(texts)
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from gpt2asm._engine.float_mode import in_default_mode
 from gpt2asm._weights import Floats
 
 
@@ -47,6 +48,7 @@ def _byte_offsets(data: bytes, spellings: Sequence[bytes]) -> Iterator[int]:
     yield offset
 
 
+@in_default_mode
 def total(logprobs: list[float]) -> float | None:
     """The exact sum, or None for no tokens: 0 would mean certainty."""
     return math.fsum(logprobs) if logprobs else None

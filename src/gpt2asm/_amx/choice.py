@@ -39,7 +39,7 @@ def choose(precision: str, name: str | None) -> Backend:
     elif notes:
         notes.append(f"{other.name} gives the same results")
     if notes:
-        warnings.warn("; ".join(notes), RuntimeWarning, stacklevel=3)
+        warnings.warn("; ".join(notes), RuntimeWarning, stacklevel=4)
     return replace(other, schemes=other.schemes | {precision: scheme})
 
 

@@ -8,7 +8,7 @@ import os
 import platform
 import sys
 
-from gpt2asm._engine import darwin, library
+from gpt2asm._engine import cgroups, darwin, library
 
 # Linux's AT_HWCAP (16) and AT_HWCAP2 (26) bits.
 _HWCAPS = {"fp16": (16, 1 << 10), "dotprod": (16, 1 << 20), "fhm": (16, 1 << 23), "i8mm": (26, 1 << 13)}
@@ -60,4 +60,4 @@ def default_threads() -> int:
     """One thread for each core that this process may use, or on a Mac for each performance core."""
     if sys.platform == "darwin":
         return darwin.performance_cores()
-    return len(os.sched_getaffinity(0))
+    return min([len(os.sched_getaffinity(0)), *cgroups.quotas()])

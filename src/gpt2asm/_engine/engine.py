@@ -5,10 +5,10 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from itertools import accumulate, chain
 
 import numpy as np
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from gpt2asm._engine import library
 from gpt2asm._engine.backends import Backend
 from gpt2asm._engine.kv_cache import KVCache
+from gpt2asm._engine.locks import Turns
 from gpt2asm._engine.memory import allocate_rows
 from gpt2asm._engine.pack import PackedModel
 from gpt2asm._engine.plan import Plan, Planner, Step
@@ -46,14 +47,15 @@ class Engine:
         self.backend, self.precision = backend, model.precision
         self.capacity = max(config.context_length, _LEAST_CAPACITY)
         self.transient_slots = 4 * self.capacity
-        self._lock = threading.Lock()
+        self._turns = Turns()
+        self._work = Workspace(config, self.capacity)
+        self._transient = KVCache(config, self.transient_slots, transient=True)
+        self._weights = allocate_rows(0, config.vocab_size)
+        # The threads come last, since their stacks may take all the memory that is left.
         background = _BACKGROUND_WORKERS if backend.background else 0
         self._pool = Pool(threads, scratch_floats(config, backend.row_block), background)
         self.threads = self._pool.threads
-        self._work = Workspace(config, self.capacity)
         self._grids = Grids(config, self.threads, backend)
-        self._transient = KVCache(config, self.transient_slots, transient=True)
-        self._weights = allocate_rows(0, config.vocab_size)
 
         self._model, self._scheme = model, backend.schemes[model.precision]
         self._size = (0, 0, 0)  # of the current pass: rows, spans and picks
@@ -61,6 +63,10 @@ class Engine:
         self._plans: dict[tuple[str, bool, bool], Plan] = {}
         self._profile = Profile() if os.environ.get("GPT2A_PROFILE", "0") not in ("", "0") else None
         self._report = weakref.finalize(self, _report, self._profile)
+
+    @property
+    def _lock(self) -> AbstractContextManager[object]:
+        return self._turns.lock()
 
     def close(self) -> None:
         """Stop the threads, and print the profile if there is one."""
@@ -166,7 +172,7 @@ class Engine:
 
     def _prepare(self, pieces: Sequence[Piece], picks: Ids, cache: KVCache | None) -> None:
         self._decoding = None
-        if not self._pool.close.alive:
+        if self._pool.closed:
             raise InputError("the model is closed")
         work, cache = self._work, cache or self._transient
         rows, spans = work.tables.fill(pieces, cache.slots)

@@ -20,6 +20,8 @@ _PROTOTYPES = {
     "pool_start": ctypes.CFUNCTYPE(None, ctypes.c_void_p),
     "pool_run": ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p),
     "pool_stop": ctypes.CFUNCTYPE(None, ctypes.c_void_p),
+    "get_float_mode": ctypes.PYFUNCTYPE(ctypes.c_uint64),
+    "set_float_mode": ctypes.PYFUNCTYPE(None, ctypes.c_uint64),
     "read_cpuid": ctypes.CFUNCTYPE(None, ctypes.c_void_p),
     "enabled_state": ctypes.CFUNCTYPE(ctypes.c_uint32),
 }
@@ -39,7 +41,7 @@ def address(name: str) -> int:
 
 @functools.cache
 def function(name: str) -> Any:
-    """An exported function or kernel, to call from Python. A call releases the GIL."""
+    """An exported function or kernel, to call from Python. Any that may take long releases the GIL."""
     return _PROTOTYPES.get(name, _KERNEL)(address(name))
 
 

@@ -1,0 +1,24 @@
+// The calling thread's floating-point mode, so that Python can do its own arithmetic in the default one.
+// A mode is the control bits of MXCSR that differ from their defaults, so the default mode is 0.
+#include "x86_64/pool.h"
+
+#define STATUS_FLAGS 0x3f
+
+// uint64_t gpt2asm_get_float_mode(void)
+function get_float_mode, export=1
+        stmxcsr [rsp - 4]
+        mov     eax, [rsp - 4]
+        and     eax, ~STATUS_FLAGS
+        xor     eax, DEFAULT_MXCSR
+        ret
+endfunc
+
+// void gpt2asm_set_float_mode(uint64_t mode)
+function set_float_mode, export=1
+        stmxcsr [rsp - 4]
+        and     dword ptr [rsp - 4], STATUS_FLAGS
+        xor     edi, DEFAULT_MXCSR
+        or      [rsp - 4], edi
+        ldmxcsr [rsp - 4]
+        ret
+endfunc
