@@ -63,6 +63,7 @@ def test_a_fork_in_mid_call_leaves_both_sides_working(shared):
     wanted, whole = outcome(shared, 0), list(shared.stream("a", seed=1, max_tokens=5))
     stream = shared.stream("a", seed=1, max_tokens=5)
     first = next(stream)
+    shared._engine()._pool._foreground = 1  # qemu aborts if the child of a threaded process starts a thread
 
     def works():
         same = outcome(shared, 0) == wanted and [first, *stream] == whole
