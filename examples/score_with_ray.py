@@ -2,6 +2,8 @@
 
 pip install gpt2asm "ray[data]"
 python score_with_ray.py corpus.txt scores/ --workers 4
+
+Ray also ends a line at U+2028, a form feed and the other breaks of `str.splitlines`.
 """
 
 import argparse
@@ -34,7 +36,9 @@ def main() -> None:
     options = parser.parse_args()
 
     with gpt2asm.load(options.model, threads=1) as model:  # Ray gives each worker one core
-        lines = ray.data.read_text(str(options.corpus.absolute()), encoding="utf-8-sig")
+        lines = ray.data.read_text(
+            str(options.corpus.absolute()), encoding="utf-8-sig", drop_empty_lines=False
+        )
         scores = lines.map_batches(
             Perplexity,
             fn_constructor_args=[model],

@@ -63,6 +63,10 @@ def objects(out):
         ("a.tsv", 'id\ttext\n1\t"a\n2\tb\n', ['"a', "b"]),
         ("a.tsv", 'id\ttext\n1\t"""a"" b"\n', ['"a" b']),
         ("a.tsv", 'id\ttext\n1\t"a\nb"\n', ["a\nb"]),
+        ("a.csv", 'text\nDear John,\nWell, yes.\n"a, ""b"""\n', ["Dear John,", "Well, yes.", 'a, "b"']),
+        ("a.tsv", 'text\na\t\nb\tc\n"""d"""\n', ["a\t", "b\tc", '"d"']),
+        ("a.csv", "sep=,\ntext\na,\n", ["a"]),
+        ("a.tsv", 'id\ttext\n1\t"a\tb"\n', ["a\tb"]),
         ("a.tsv", "id;text\n1;a\n", ["a"]),
         ("a.tsv", '"id"\t"text"\n1\t"a"\n', ["a"]),
     ],
@@ -98,6 +102,9 @@ def test_options_settle_what_a_file_cannot():
         ("a.csv", "id,text\n1\n", "line 2: found 1 cells"),
         ("a.csv", 'id,text\n1,"a\n2,b\n', "line 2: a quoted cell is not closed"),
         ("a.tsv", 'id\ttext\n1\t"a\n2\tb"\n', "line 2: quotes may be part of the text"),
+        ("a.tsv", 'id\ttext\tnote\n1\t"Go away"\tx\n2\tNo.\n', "line 2: quotes may be part"),
+        ("a.tsv", 'id\ttext\n1\t"Go away"\n2\tHe typed "" there\n', "line 2: quotes may be part"),
+        ("a.tsv", 'text\n"Go away"\na\tb\n', "line 2: quotes may be part"),
     ],
 )
 def test_bad_rows_are_named(name, content, cause, monkeypatch):
@@ -131,7 +138,7 @@ def test_words_and_tokens_from_standard_input(score, model, monkeypatch):
     ]
     assert [row["logprob"] for row in rows["token"]] == [None, *expected.logprobs.tolist()]
     assert objects(score("--text=", "--by=word", "--format=jsonl")[1]) == [
-        {"item": 1, "word": None, "start": None, "end": None, "logprob": None}
+        {"text_number": 1, "word": None, "start": None, "end": None, "logprob": None}
     ]
 
 
@@ -152,9 +159,9 @@ def test_a_field_that_csv_cannot_hold_is_an_error(score):
 
 
 @portable
-@pytest.mark.parametrize("given", ["a.csv", "missing.csv", "b.csv --field=x", "b.csv --stride=0"])
+@pytest.mark.parametrize("given", ["a.csv", "missing.csv", "b.csv --field=x", "b.csv --stride=0", "c.jsonl"])
 def test_a_mistake_leaves_the_output_alone(score, given):
-    save("a.csv", "text\na\n"), save("b.csv", "text\nb\n")
+    save("a.csv", "text\na\n"), save("b.csv", "text\nb\n"), save("c.jsonl", '{"text": "\\ud800"}')
     assert score(*given.split(), "-o", "a.csv")[0] == 1
     assert Path("a.csv").read_text() == "text\na\n"
 
@@ -199,3 +206,14 @@ def test_a_text_that_cannot_be_scored_is_named_by_its_line(score):
     status, out, err = score(save("a.jsonl", '{"text": "a"}\n\n{"text": "\\ud800"}\n'), "--format=jsonl")
     assert (status, len(objects(out))) == (1, 1)
     assert err.startswith("gpt2asm: a.jsonl, line 3: the text is not valid Unicode")
+
+
+@portable
+def test_no_rows_replace_an_older_output(score):
+    assert score(save("a.csv", "text\n"), "-o", save("out.csv", "old"))[0] == 0
+    assert Path("out.csv").read_text() == ""
+
+
+@portable
+def test_a_bad_text_option_is_named(score):
+    assert score("--text", "a\udcff")[2].startswith("gpt2asm: --text: the text is not valid Unicode")

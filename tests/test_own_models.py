@@ -146,3 +146,18 @@ def test_added_tokens_and_a_named_end_of_text(tmp_path, weights):
     with gpt2asm.load(folder, threads=1) as model:
         assert model.config.eot_token == 256
         assert model.encode("a<name> </s>") == [*b" a", 257, *b" </s>"]
+
+
+@portable
+def test_nanogpts_padding_is_only_a_round_up(tmp_path):
+    tiny.write_tokenizer(tmp_path / "gpt2_tokenizer.bin", 300)
+    padded = tiny.write_nanogpt(tmp_path / "a.pt", tiny.random_weights(vocab_size=427))
+    assert open_checkpoint(padded).config.vocab_size == 300
+    with pytest.raises(gpt2asm.Error, match=r"has 300 tokens, but .* has 428"):
+        open_checkpoint(tiny.write_nanogpt(tmp_path / "b.pt", tiny.random_weights(vocab_size=428)))
+
+
+@portable
+def test_a_forks_settings_may_be_off(tmp_path, weights):
+    settings = {"position_embedding_type": "absolute", "rope_scaling": None, "alibi": False, "properties": 1}
+    assert miss(logits(tiny.write_huggingface(tmp_path / "fork", weights, **settings)), weights) < BOUND

@@ -63,13 +63,14 @@ def test_the_readme_runs_and_lists_every_page(run, model):
 
 
 def test_surprisal(run, model):
-    Path("stimuli.csv").write_text('item,sentence\n1,"Well, yes."\n2,No.\n')
+    Path("stimuli.csv").write_text('item,sentence\n17,"Well, yes."\n4,No.\n')
     lines = run(RECIPES["Measure surprisal for an experiment"]).splitlines()
     words = model.score("The horse raced past the barn fell.").words
     assert [float(line.split()[-1]) for line in lines[:-1]] == [-w.logprob / math.log(2) for w in words]
     with Path("surprisal.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
-    assert [row["item"] for row in rows] == ["1", "1", "2"]
+    assert [row["item"] for row in rows] == ["17", "17", "4"]
+    assert [row["text_number"] for row in rows] == ["1", "1", "2"]
     assert float(rows[2]["logprob"]) == pytest.approx(model.score("No.").logprob, abs=1e-3)
 
 

@@ -29,7 +29,7 @@ def test_the_example_gives_the_scores_of_one_process(tmp_path, monkeypatch):
     checkpoint = tiny.write_llmc(tmp_path / "tiny.bin", tiny.random_weights())
     tiny.write_tokenizer(tmp_path / "gpt2_tokenizer.bin", 300)
     lines = [f"the line {i} of é" for i in range(50)]
-    (tmp_path / "corpus.txt").write_text("\n".join(lines), "utf-8")
+    (tmp_path / "corpus.txt").write_text("\n".join([lines[0], "", *lines[1:]]), "utf-8")
     arguments = [tmp_path / "corpus.txt", tmp_path / "out", "--model", checkpoint, "--workers", 2]
     monkeypatch.setattr(sys, "argv", list(map(str, [EXAMPLE, *arguments])))
     with ray.init("local", num_cpus=4, include_dashboard=False, object_store_memory=100 << 20):
@@ -38,4 +38,5 @@ def test_the_example_gives_the_scores_of_one_process(tmp_path, monkeypatch):
     rows = pyarrow.parquet.read_table(tmp_path / "out").to_pylist()
     with gpt2asm.load(checkpoint) as model:
         expected = [(line, model.score(line).perplexity) for line in lines]
-    assert sorted((row["text"], row["perplexity"]) for row in rows) == sorted(expected)
+    assert [row["text"] for row in rows].count("") == 1
+    assert sorted((row["text"], row["perplexity"]) for row in rows if row["text"]) == sorted(expected)

@@ -36,7 +36,8 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         "-m",
         "--model",
         default="gpt2",
-        help="an llm.c .bin, a Hugging Face folder or weights file, or a hub name (default: gpt2)",
+        help="an llm.c .bin, a nanoGPT checkpoint, a Hugging Face folder or weights file, or a hub name "
+        "(default: gpt2)",
     )
     add_tokenizer_option(group)
     group.add_argument("--precision", help="fp32, fp16, int8, amx or amx16 (default: fp32)")

@@ -83,7 +83,7 @@ def run(options: argparse.Namespace) -> None:
 
     options.format = options.format or _format_of(options.output)
     records = _records(options)
-    first = list(islice(records, 1))  # a wrong field is reported before a model is fetched or a file replaced
+    first = list(islice(records, 1))  # a wrong field is reported before a model is fetched
     tokens = 0
 
     def counted(results: Iterable[Result], advance: Callable[[], object]) -> Iterator[Result]:
@@ -100,9 +100,11 @@ def run(options: argparse.Namespace) -> None:
         began = time.perf_counter()
         settings = {name: getattr(options, name) for name in ("context", "bos", "eos", "stride")}
         results = score_records(model, chain(first, records), **settings)
-        with _output(options.output) as write, progress_bar("scoring", 0, " texts") as advance:
-            for piece in _formatted(counted(results, advance), options):
-                write(piece)
+        with progress_bar("scoring", 0, " texts") as advance:
+            ready = list(islice(results, 1))  # a run that fails at once leaves an older output alone
+            with _output(options.output) as write:
+                for piece in _formatted(counted(chain(ready, results), advance), options):
+                    write(piece)
         note_speed(tokens, time.perf_counter() - began)
 
 

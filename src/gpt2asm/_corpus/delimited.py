@@ -12,6 +12,8 @@ from gpt2asm._limits import LONGEST_TEXT
 
 _SEPARATOR_HINT = re.compile(r'"?sep=([^"\n])"?[,;\s]*', re.IGNORECASE)
 _SAMPLE = 200  # rows that show what a TSV file's quotes mean
+_NO_SEPARATOR = "\ud800"  # the csv module needs one, and no source yields this character
+_DOUBLED_QUOTE = re.compile(r'(?:^|\t)"[^"]*""')  # in a cell that opens with a quote
 
 
 def read_cells(source: Source, kind: str, field: str, quotes: str | None) -> Iterator[tuple[int, list[str]]]:
@@ -28,9 +30,12 @@ def read_cells(source: Source, kind: str, field: str, quotes: str | None) -> Ite
         return
     separator = max(separators, key=lambda each: _fit(header, each, field))
     spaced = 0 < header.count(separator) == header.count(f"{separator} ")  # typed as "id, text"
+    tabbed = separator == "\t"
+    if len(separators) > 1 and _fit(header, separator, field)[1] == 1:  # one column, and no sep= line
+        separator = _NO_SEPARATOR
     lines = chain([header], lines)
 
-    if quotes is None and separator == "\t" and not header.startswith('"'):
+    if quotes is None and tabbed and not header.startswith('"'):
         for line in lines:  # until a cell opens with a quote, both readings agree
             cells = line.removesuffix("\n").split(separator)
             if any(cell.startswith('"') for cell in cells):
@@ -48,7 +53,7 @@ def read_cells(source: Source, kind: str, field: str, quotes: str | None) -> Ite
         lines,
         delimiter=separator,
         quoting=csv.QUOTE_NONE if quotes == "text" else csv.QUOTE_MINIMAL,
-        skipinitialspace=spaced and separator != "\t",
+        skipinitialspace=spaced and not tabbed,
         strict=True,
     )
     number = start
@@ -67,15 +72,20 @@ def _fit(header: str, separator: str, field: str) -> tuple[bool, int]:
     return field.strip().casefold() in (name.strip().casefold() for name in names), len(names)
 
 
-def _meaning_of_quotes(lines: Iterator[str], separator: str, separators_a_row: int) -> str | None:
+def _meaning_of_quotes(lines: Iterator[str], separator: str, tabs_a_row: int) -> str | None:
     """Spreadsheets quote TSV cells as in CSV, and scripts do not. None if the lines fit both habits."""
     lines, again = tee(lines)
     reader = csv.reader(lines, delimiter=separator, strict=True)
+    meaning, taken = None, 0
     try:
-        list(islice(reader, _SAMPLE))
+        for cells in islice(reader, _SAMPLE):
+            row = list(islice(again, reader.line_num - taken))
+            raw, taken = "".join(row), reader.line_num
+            # Two stray quotes also seem to enclose tabs and newlines, but leave each line a whole row.
+            encloses = any("\t" in cell or "\n" in cell for cell in cells if f'"{cell}"' in raw)
+            ragged = any(line.strip() and line.count("\t") != tabs_a_row for line in row)
+            if (encloses and ragged) or _DOUBLED_QUOTE.search(raw):
+                meaning = "csv"
     except csv.Error:
         return "text"
-    for line in islice(again, reader.line_num):
-        if '""' in line or (line.strip() and line.count(separator) != separators_a_row):
-            return "csv"
-    return None
+    return meaning

@@ -27,7 +27,7 @@ class Token:
 class Result:
     """A record and its score."""
 
-    item: int  # its place among all the records, from 1
+    number: int  # its place among all the records, from 1
     record: Record
     score: Score
     model: Model
@@ -46,7 +46,7 @@ class Result:
         place: Row = {"file": record.source.path} if name_file else {}
         columns = record.columns
         if by != "text":
-            place["item"] = self.item
+            place["text_number"] = self.number
             columns = {name: value for name, value in columns.items() if name != record.field}
         measures = self._measures(by)
         columns = _renamed(columns, {*place, *measures[0]})
@@ -95,12 +95,14 @@ def score_records(
 
     try:
         scores = model.score_many(texts(), context=context, bos=bos, eos=eos, stride=stride)
-        for item, score in enumerate(scores, 1):
-            yield Result(item, waiting.popleft(), score, model, eos)
+        for number, score in enumerate(scores, 1):
+            yield Result(number, waiting.popleft(), score, model, eos)
     except InputError as error:
-        if waiting and (line := waiting[0].line):
-            raise waiting[0].source.error(line, re.sub(r"^texts\[\d+\]: ", "", str(error))) from None
-        raise
+        if not waiting:
+            raise
+        source, line = waiting[0].source, waiting[0].line
+        cause = re.sub(r"^texts\[\d+\]: ", "", str(error))
+        raise (source.error(line, cause) if line else InputError(f"{source}: {cause}")) from None
     if unreadable:
         raise unreadable[0]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -36,11 +37,17 @@ _ALLOWED: dict[str, tuple[object, ...]] = {
     "tie_word_embeddings": (True, False),
     "add_cross_attention": (False,),
     "is_causal": (True,),
+    "position_embedding_type": ("absolute", None),
     "pruned_heads": ({}, None),
     "quantization_config": (None,),
     "auto_map": ({}, None),  # the model's own code
     "transformers_weights": (None,),  # other weights than those of the usual names
 }
+# Words in the names of forks' settings that change the mathematics, unless they are null, false or 0.
+_FORK_SETTING = re.compile(
+    r"(?:^|_)(?:rope|rotary|alibi|sliding_window|window_size|attention_window|multi_query|qk_norm|rms_?norm"
+    r"|parallel_(?:attn|residual|block)|residual_connection_post_layernorm|softcap(?:ping)?|mup)(?:_|$)"
+)
 _LANGUAGE_MODEL = ("wte.", "wpe.", "h.", "ln_f.", "lm_head.")  # other tasks' heads play no part in the logits
 
 
@@ -81,6 +88,9 @@ def _parse_config(
         if settings.get(name, allowed[0]) not in allowed:
             found, expected = _spell(settings[name]), " or ".join(map(json.dumps, allowed))
             raise FormatError(f"{path}: {name} is {found}, but only {expected} is supported")
+    for name, value in settings.items():
+        if value and _FORK_SETTING.search(name):
+            raise FormatError(f"{path}: {_spell(name)} is {_spell(value)}, but GPT-2 has no such setting")
 
     def integer(*names: str, default: int) -> int:
         """The first of these settings that is given. The defaults are transformers' own."""

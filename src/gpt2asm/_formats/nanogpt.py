@@ -18,6 +18,7 @@ FILENAME = "ckpt.pt"
 
 _SIZES = ("vocab_size", "block_size", "n_layer", "n_head", "n_embd")
 _GPT2_ROWS = (GPT2_EOT + 1, 50304)  # fine-tuned from GPT-2, and trained anew with padding
+_MOST_PADDING = 127  # rows are rounded up to a multiple of 64 or 128
 
 
 def is_nanogpt(saved: Saved) -> bool:
@@ -40,6 +41,11 @@ def open_nanogpt(saved: Saved, tokenizer: Tokenizer | None) -> Checkpoint:
     beside = find_tokenizer(path.parent)
     tokenizer = tokenizer or (open_tokenizer(beside) if beside else None)
     uses_gpt2 = config.vocab_size in _GPT2_ROWS
+    if tokenizer and config.vocab_size - tokenizer.size > _MOST_PADDING:
+        raise FormatError(
+            f"{tokenizer.path} has {tokenizer.size:,} tokens, but the vocabulary of {path} has "
+            f"{config.vocab_size:,}, too many to be padding: pass tokenizer= (--tokenizer) the model's own"
+        )
     if tokenizer and tokenizer.size <= config.vocab_size:
         config = dataclasses.replace(config, vocab_size=tokenizer.size, eot_token=tokenizer.eot_token)
     elif uses_gpt2:
