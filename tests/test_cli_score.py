@@ -215,5 +215,6 @@ def test_no_rows_replace_an_older_output(score):
 
 
 @portable
-def test_a_bad_text_option_is_named(score):
+def test_a_bad_text_or_context_option_is_named(score):
+    assert score("--text=a", "--context=\udcff")[2].startswith("gpt2asm: the context is not valid Unicode")
     assert score("--text", "a\udcff")[2].startswith("gpt2asm: --text: the text is not valid Unicode")

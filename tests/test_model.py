@@ -142,12 +142,12 @@ def test_without_a_tokenizer_only_ids_work(weights, model, tmp_path):
     with gpt2asm.load(tiny.write_llmc(tmp_path / "bare.bin", weights), backend=model.backend) as bare:
         assert bare.score([1, 2]).logprob == model.score([1, 2]).logprob
         generation = bare.generate(seed=1, max_tokens=3)
+        assert generation.text is None
         assert generation.tokens == model.generate(seed=1, max_tokens=3).tokens
         for use_text in (
             lambda: bare.score("a"),
             lambda: bare.decode([1]),
             bare.stream,
-            lambda: generation.text,
         ):
             with pytest.raises(gpt2asm.Error, match="pass tokenizer="):
                 use_text()

@@ -1,5 +1,6 @@
 """Each kind of checkpoint gives the reference's logits, and no setting could be ignored unseen."""
 
+import dataclasses
 import json
 
 import kinds
@@ -104,7 +105,8 @@ def test_nanogpts_padding_is_what_its_own_tokenizer_lacks(tmp_path):
     [
         ({"use_rope": True}, "use_rope"),
         ({"n_layer": 1}, r"h\.1\..* has no place"),
-        ({"n_layer": 10**12}, r"h\.2\..* is missing"),
+        ({"n_layer": 1000}, r"h\.2\..* is missing"),
+        ({"n_layer": 10**12}, "n_layer is .* but the limit is"),
         ({"block_size": None}, "whole number for block_size"),
         ({"block_size": 65}, r"wpe\.weight has the shape"),
     ],
@@ -161,3 +163,21 @@ def test_nanogpts_padding_is_only_a_round_up(tmp_path):
 def test_a_forks_settings_may_be_off(tmp_path, weights):
     settings = {"position_embedding_type": "absolute", "rope_scaling": None, "alibi": False, "properties": 1}
     assert miss(logits(tiny.write_huggingface(tmp_path / "fork", weights, **settings)), weights) < BOUND
+
+
+@portable
+def test_ids_past_the_tokenizer_keep_their_logits_and_decode(tmp_path, weights):
+    tokenizer = tiny.write_tokenizer(tmp_path / "chosen.bin", 280)
+    with gpt2asm.load(tiny.write_llmc(tmp_path / "a.bin", weights), tokenizer=tokenizer, threads=1) as model:
+        assert model.logits([1]).shape == (1, 300)
+        assert model.decode([97, 280, 299, 0xC3, 0xA9]) == "a\ufffd\ufffdé"
+        with pytest.raises(gpt2asm.Error, match="out of range"):
+            model.decode([300])
+
+
+@portable
+def test_a_generations_text_is_a_field(tmp_path, weights, model):
+    generation = model.generate("a", max_tokens=2, seed=1)
+    assert dataclasses.asdict(generation)["text"] == model.decode(generation.tokens)
+    with gpt2asm.load(tiny.write_llmc(tmp_path / "a.bin", weights), threads=1) as bare:
+        assert bare.generate([1], max_tokens=2).text is None

@@ -163,3 +163,23 @@ def test_each_token_is_scored_once_around_a_context_of_1024(tmp_path, length, st
     rows = np.array([logits[start][i - start] for i, start in enumerate(starts)], float)
     assert score.tokens == ids
     assert score.logprobs == pytest.approx(rows[range(length), ids] - np.log(np.exp(rows).sum(1)), abs=1e-5)
+
+
+@pytest.mark.portable
+def test_a_pair_may_have_no_context(model):
+    assert bits(*model.score_many([(None, " b")])) == bits(model.score(" b"))
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize(
+    ("item", "cause"),
+    [
+        (None, "a string or token ids, got None"),
+        (math.nan, "a string or token ids, got nan"),
+        (["a", " b"], "pair must be a tuple"),
+        (("\udcff", "a"), "the context is not valid Unicode"),
+    ],
+)
+def test_an_item_of_the_wrong_kind_is_explained(model, item, cause):
+    with pytest.raises(gpt2asm.Error, match=cause):
+        list(model.score_many([item]))

@@ -23,29 +23,14 @@ _BATCH_PROMPTS = 64  # by here arithmetic, and not reading the weights, sets the
 _BATCH_CONTEXTS = 8  # a batch's KV cache is at most this many full passes
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class Generation:
     """What the model wrote after the prompt."""
 
-    _text: str | None
+    text: str | None  # up to any stop string; None if the model has no tokenizer
     tokens: list[int]  # up to the one that completed a stop string, and without an end-of-text that ended it
     seed: int  # pass it again to get the same tokens
     finish_reason: FinishReason  # `max_tokens`, end-of-text, a stop string, or a full context
-
-    @property
-    def text(self) -> str:
-        """The new text, up to any stop string."""
-        if self._text is None:
-            raise InputError(
-                "the model has no tokenizer, so there are only `tokens`: pass tokenizer= to load"
-            )
-        return self._text
-
-    def __repr__(self) -> str:
-        return (
-            f"Generation(text={self._text!r}, tokens={self.tokens}, seed={self.seed}, "
-            f"finish_reason={self.finish_reason!r})"
-        )
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def load(
     backend: str | None = None,
     calibration: _hub.Source | None = None,
 ) -> Model:
-    """Load an llm.c `.bin`, a Hugging Face folder or weights file, or a hub name.
+    """Load an llm.c `.bin`, a nanoGPT checkpoint, a Hugging Face folder or weights file, or a hub name.
 
     `tokenizer` is a path or a hub name; the default is the one beside the weights. `precision`, `threads` and
     `backend` default to GPT2A_PRECISION, GPT2A_THREADS and GPT2A_BACKEND, and then to fp32, a thread for each

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
 
 import numpy as np
 import tiktoken  # noqa: F401  # a child that was forked during another thread's import of it would hang
@@ -69,8 +70,10 @@ class Model:
         return self._tokenizer().encode(text)
 
     def decode(self, ids: Ids) -> str:
-        """Return the text of some ids, with U+FFFD for bytes that are not UTF-8."""
-        return self._tokenizer().decode(token_ids("ids", ids, self.config.vocab_size))
+        """Return the text of some ids. Bytes that are not UTF-8, and ids past the tokenizer, give U+FFFD."""
+        tokenizer, ids = self._tokenizer(), token_ids("ids", ids, self.config.vocab_size)
+        runs = groupby(ids, lambda token: token < tokenizer.size)
+        return "".join(tokenizer.decode(run) if known else "\ufffd" * len(list(run)) for known, run in runs)
 
     @in_default_mode
     def logits(self, ids: Ids) -> Floats:
@@ -103,7 +106,7 @@ class Model:
 
     def score_many(
         self,
-        texts: Iterable[str | Ids | tuple[str | Ids, str | Ids]],
+        texts: Iterable[str | Ids | tuple[str | Ids | None, str | Ids]],
         *,
         context: str | Ids | None = None,
         bos: bool | None = None,
@@ -219,7 +222,10 @@ class Model:
 
     def _ids(self, name: str, value: str | Ids) -> list[int]:
         if isinstance(value, str):
-            value = self.encode(value) if value else []
+            subject = name if name.endswith("]") else f"the {name}"
+            value = self._tokenizer().encode(value, subject) if value else []
+        elif not is_series(value):
+            raise unexpected(name, "a string or token ids", value)
         return token_ids(name, value, self.config.vocab_size)
 
     def _continue(

@@ -99,13 +99,13 @@ class Scorer:
         (result,) = Packer[_Item](self._engine, self._stride).score([self._job(self._context, text)])
         return self._finish(*result)
 
-    def many(self, texts: Iterable[Text | tuple[Text, Text]]) -> Iterator[Score]:
+    def many(self, texts: Iterable[Text | tuple[Text | None, Text]]) -> Iterator[Score]:
         """Score texts and (context, text) pairs as they are asked for."""
         if not is_series(texts):
             raise unexpected("texts", "a list or other iterable of texts", texts)
         return self._scores(texts)
 
-    def _scores(self, texts: Iterable[Text | tuple[Text, Text]]) -> Iterator[Score]:
+    def _scores(self, texts: Iterable[Text | tuple[Text | None, Text]]) -> Iterator[Score]:
         for index, result in enumerate(Packer[_Item](self._engine, self._stride).score(self._jobs(texts))):
             try:
                 score = self._finish(*result)
@@ -118,8 +118,10 @@ class Scorer:
             try:
                 if not _is_pair(item):
                     job = self._job(self._context, item)
+                elif not isinstance(item, tuple):
+                    raise InputError("a (context, text) pair must be a tuple, not a list")
                 elif self._context is None:
-                    job = self._job(self._to_ids("context", item[0]), item[1])
+                    job = self._job(None if item[0] is None else self._to_ids("context", item[0]), item[1])
                 else:
                     raise InputError("a (context, text) pair has its own context: leave out context=")
             except Error as error:
@@ -146,8 +148,10 @@ class Scorer:
 
 
 def _is_pair(item: object) -> bool:
-    """A tuple of two ids is a text."""
-    return isinstance(item, tuple) and len(item) == 2 and any(isinstance(part, Iterable) for part in item)
+    """Two ids are a text."""
+    return (
+        isinstance(item, tuple | list) and len(item) == 2 and any(isinstance(part, Iterable) for part in item)
+    )
 
 
 def _in_item(index: int, error: Error) -> Error:

@@ -54,9 +54,9 @@ class Tokenizer:
         """The number of ids."""
         return len(self.tokens)
 
-    def encode(self, text: str) -> list[int]:
+    def encode(self, text: str, name: str = "the text") -> list[int]:
         """Return the ids of a text. No token is added, and a typed `<|endoftext|>` is ordinary text."""
-        self._check(text)
+        self._check(text, name)
         parts = self._added_pattern.split(text) if self.added else [text]
         ids = self._merge(parts[0])
         for token, part in zip(parts[1::2], parts[2::2], strict=True):
@@ -88,20 +88,20 @@ class Tokenizer:
         header = pack_header(Kind.TOKENIZER, 2, self.size, eot_token)
         return header + b"".join(bytes([len(data)]) + data for data in self.tokens)
 
-    def _check(self, text: str) -> None:
+    def _check(self, text: str, name: str) -> None:
         if not isinstance(text, str):
             raise InputError(f"expected a string to encode, got {type(text).__name__}")
         if len(text) > LONGEST_TEXT:
-            raise InputError(f"the text has {len(text):,} characters, but the limit is {LONGEST_TEXT:,}")
+            raise InputError(f"{name} has {len(text):,} characters, but the limit is {LONGEST_TEXT:,}")
         try:
             text.encode()
         except UnicodeEncodeError as error:
             raise InputError(
-                f"the text is not valid Unicode: it has a lone surrogate, {text[error.start]!r}, "
+                f"{name} is not valid Unicode: it has a lone surrogate, {text[error.start]!r}, "
                 f"at character {error.start}"
             ) from None
         if len(text) > _LONGEST_SPACE and re.search(rf"(?<!\s)\s{{{_LONGEST_SPACE + 1}}}", text):
-            raise InputError(f"the text has more than {_LONGEST_SPACE:,} white-space characters in a row")
+            raise InputError(f"{name} has more than {_LONGEST_SPACE:,} white-space characters in a row")
 
     def _merge(self, text: str) -> list[int]:
         if not text:
