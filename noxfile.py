@@ -110,3 +110,9 @@ def cibuildwheel(session: nox.Session) -> None:
     """Build and test this machine's manylinux wheel in Docker, and write it into build/wheelhouse/."""
     scripts = environment("release", group("release"))
     session.run(scripts / "cibuildwheel", "--platform=linux", "--output-dir=build/wheelhouse")
+
+
+@nox.session(name="bench-model", default=False)
+def bench_model(session: nox.Session) -> None:
+    """Model the time of each stage on an ARM core."""
+    run_tool(session, "cycles", *session.posargs)

@@ -10,7 +10,6 @@ import numpy as np
 from gpt2asm._engine.engine import Engine
 from gpt2asm._engine.recipes import Moments
 from gpt2asm._engine.rows import Ids, Piece
-from gpt2asm._weights import Floats
 
 
 def calibrate(
@@ -19,13 +18,15 @@ def calibrate(
     """The moments for each linear layer. `on_matmul` is called 4 x layers + 1 times for each sequence."""
     sums: dict[str, Any] = {}
 
-    def watch(name: str, rows: Floats) -> None:
-        wide = rows.astype(np.float64)
-        sums[name] = sums.get(name, 0) + np.stack([wide.sum(axis=0), np.square(wide, out=wide).sum(axis=0)])
-        on_matmul()
-
     for ids in sequences:
-        engine.observe([Piece(ids)], watch)
+        for name, rows in filter(None, (step.reads for step in engine.walk([Piece(ids)]))):
+            wide = rows[: len(ids)].astype(np.float64)
+            sums[name] = sums.get(name, 0) + np.stack(
+                [wide.sum(axis=0), np.square(wide, out=wide).sum(axis=0)]
+            )
+            on_matmul()
+            if name == "head":
+                break
 
     moments = {}
     for name, totals in sums.items():

@@ -80,7 +80,7 @@ class Engine:
         with self._lock:
             self._prepare(pieces, picks, cache)
             out = np.empty((len(picks), self.config.vocab_size), np.float32)
-            self._work.logits.out, self._work.logits.stride = library.pointer(out), out.strides[0]
+            self._aim_logits(out)
             self._run(self._plan("logits"))
             return out
 
@@ -154,21 +154,16 @@ class Engine:
                 tokens = self._draw(plan, map(next, coins), prune)
         yield tokens
 
-    def observe(self, pieces: Sequence[Piece], watch: Callable[[str, Floats], None]) -> None:
-        """Run a pass a step at a time, and show `watch` each linear layer's name and padded input."""
+    def walk(self, pieces: Sequence[Piece]) -> Iterator[Step]:
+        """Run a pass of logits, yielding each step before it runs. It is for an engine that nobody shares."""
         rows = sum(len(piece.tokens) for piece in pieces)
-        with self._lock:
-            self._prepare(pieces, range(rows), None)
-            steps = self._steps("score")
-            self._grids.resize(*self._size)
-            for step in steps:
-                if step.reads:
-                    name, source = step.reads
-                    watch(name, source[:rows])
-                    if name == "head":
-                        return
-                plan = Plan([step], self.backend)
-                self._pool.run(plan.address)
+        self._prepare(pieces, range(rows), None)
+        self._aim_logits(_kept := np.empty((rows, self.config.vocab_size), np.float32))
+        steps = self._steps("logits")
+        self._grids.resize(*self._size)
+        for step in steps:
+            yield step
+            self._run(Plan([step], self.backend))
 
     def _prepare(self, pieces: Sequence[Piece], picks: Ids, cache: KVCache | None) -> None:
         self._decoding = None
@@ -180,6 +175,9 @@ class Engine:
         work.picks[: len(picks)] = picks
         ctypes.memmove(library.pointer(work.cache), library.pointer(cache.layout), ctypes.sizeof(work.cache))
         self._size = rows, spans, len(picks)
+
+    def _aim_logits(self, out: Floats) -> None:
+        self._work.logits.out, self._work.logits.stride = library.pointer(out), out.strides[0]
 
     def _prepare_sampler(self, temperature: float, prune: Prune | None, ids: int | None) -> Plan:
         work, count, vocab_size = self._work, self._size[2], self.config.vocab_size

@@ -1,0 +1,1 @@
+"""Modelled ARM time: qemu counts the blocks that a pass runs, and llvm-mca prices each."""
