@@ -263,3 +263,11 @@ struct Sampler                          // weigh turns logits into weights in pl
     pointer Sampler_tokens              // int64[row]: the likeliest id after weigh, the drawn one after draw
     float32 Sampler_scale               // 1 / temperature
 endstruct Sampler
+
+struct Limit                            // for the benchmark: row r of the grid is `streams` runs of `length` bytes
+    pointer Limit_buffer
+    integer Limit_streams
+    integer Limit_length                // a multiple of 128
+endstruct Limit
+
+#define LIMIT_FLOPS 384
