@@ -112,6 +112,12 @@ def cibuildwheel(session: nox.Session) -> None:
     session.run(scripts / "cibuildwheel", "--platform=linux", "--output-dir=build/wheelhouse")
 
 
+@nox.session(name="bench-native", default=False)
+def bench_native(session: nox.Session) -> None:
+    """Measure speed and accuracy on this CPU, beside the peers that are asked for. `-- --help` says how."""
+    run_tool(session, "bench", *session.posargs)
+
+
 @nox.session(name="bench-model", default=False)
 def bench_model(session: nox.Session) -> None:
     """Model the time of each stage on an ARM core."""

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import venv
+from collections.abc import Sequence
 from pathlib import Path
 
 from tools import ROOT
@@ -21,12 +22,12 @@ from tools.wheels import build_sdist, build_system_wheel, build_wheel
 SITE_PACKAGES = "lib/python*/site-packages"
 
 
-def install(wheel: Path) -> Path:
+def install(wheel: Path, extras: Sequence[str] = ()) -> Path:
     """Install `wheel` into a new environment beside it, and return the environment's Python."""
     folder = wheel.parent / "native"
     venv.create(folder, symlinks=True)
     (site,) = folder.glob(SITE_PACKAGES)
-    (dependencies,) = environment("test", requirements()).parent.glob(SITE_PACKAGES)
+    (dependencies,) = environment("test", [*requirements(), *extras]).parent.glob(SITE_PACKAGES)
     (site / "dependencies.pth").write_text(f"{dependencies}\n")
     install_wheel(wheel, folder / "bin/python", site)
     return folder / "bin/python"

@@ -122,7 +122,7 @@ class Tokenizer:
 
     @cached_property
     def _encoding(self) -> tiktoken.Encoding:
-        import tiktoken  # decoding alone does without it
+        import tiktoken
 
         return tiktoken.Encoding("gpt2asm", pat_str=_PIECE, mergeable_ranks=self._ranks, special_tokens={})
 

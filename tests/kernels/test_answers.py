@@ -46,7 +46,7 @@ def test_every_exported_kernel_has_a_case(backend):
             case.run(bench := Bench(row))
             covered.update(bench.called)
             done.add(case)
-    kernels = {name.decode() for name in symbols if not name.startswith(b"tiles_")}
+    kernels = {name.decode() for name in symbols if not name.startswith((b"tiles_", b"limit_"))}
     assert f"matmul_{backend.suffix}" in kernels
     assert kernels <= covered
 

@@ -54,9 +54,7 @@ def main() -> None:
     by = parser.parse_args().by
     with tempfile.TemporaryDirectory(prefix="gpt2asm-") as scratch:
         times = model(Path(scratch), by)
-    print(
-        f"GPT-2 124M, logits of 64 tokens on one thread, in ms: modelled for {price.CPU} at {price.GIGAHERTZ} GHz"
-    )
+    print(f"A 64-token pass of GPT-2 124M on one thread, in ms, modelled for {price.CORE}")
     print(f"{by:<24}" + "".join(f"{mode:>12}" for mode in times))
     for part in dict.fromkeys(part for parts in times.values() for part in parts):
         print(f"{part:<24}" + "".join(f"{parts.get(part, 0):>12.2f}" for parts in times.values()))

@@ -1,6 +1,6 @@
 """Runs under qemu: a twelfth of GPT-2's 64-token pass in each mode, a step at a time.
 
-It calls getppid between steps, which makes the plug-in write out its counts, and prints what each stretch was.
+Between steps it calls getppid, which makes the plug-in write its counts. It prints what each stretch was.
 """
 
 import json
@@ -20,7 +20,7 @@ IDS = 4192  # a twelfth of the vocabulary, as it is padded
 
 def twelfth() -> Weights:
     """One layer, and a twelfth of the head. No kernel's path depends much on the values."""
-    random = np.random.default_rng(0).integers(-128, 128, IDS * C, np.int8).astype(np.float32) / 4096
+    random = np.random.default_rng(0).uniform(-0.03, 0.03, IDS * C).astype(np.float32)
 
     def values(*shape: int) -> Floats:
         return random[: np.prod(shape)].reshape(shape)

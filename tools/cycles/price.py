@@ -9,6 +9,7 @@ from pathlib import Path
 from tools.inspection.llvm import run_llvm
 
 CPU, GIGAHERTZ = "neoverse-v1", 3.15  # LLVM's nearest core to an M1's, at the M1's clock
+CORE = f"{CPU} at {GIGAHERTZ} GHz"
 FEATURES = "+dotprod,+i8mm,+fullfp16,+fp16fml"
 ITERATIONS = 100
 BRANCH = re.compile(r"(b|br|ret|[ct]bn?z)\b")
@@ -52,7 +53,7 @@ def read_counts(path: Path, code: Disassembly, base: int) -> list[Counter[Block]
 
 
 def _rejoin(counts: Counter[Block], code: Disassembly) -> Counter[Block]:
-    """Make every block end at a branch. qemu also ends one at a page's edge, which would distort its price."""
+    """Make every block end at a branch. qemu also cuts one at a page's edge, which distorts its price."""
     joined: Counter[Block] = Counter()
     for (start, length), count in counts.items():
         end = start + 4 * length

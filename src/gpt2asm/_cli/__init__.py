@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from gpt2asm import Error, __version__
-from gpt2asm._cli import cache, check, convert, evaluate, generate, info, score
+from gpt2asm._cli import bench, cache, check, convert, evaluate, generate, info, score
 from gpt2asm._cli.common import discard, explain, note
 
 COMMANDS = {
@@ -15,6 +15,7 @@ COMMANDS = {
     "score": score,
     "eval": evaluate,
     "convert": convert,
+    "bench": bench,
     "check": check,
     "cache": cache,
     "info": info,

@@ -23,6 +23,7 @@ from gpt2asm._engine.pack import PackedModel
 from gpt2asm._engine.plan import Plan, Planner, Step
 from gpt2asm._engine.pool import Pool
 from gpt2asm._engine.profile import Profile
+from gpt2asm._engine.recycler import Recycler
 from gpt2asm._engine.rows import Ids, Piece, check_range
 from gpt2asm._engine.workspace import Grids, Workspace, scratch_floats
 from gpt2asm._errors import InputError
@@ -50,6 +51,7 @@ class Engine:
         self._turns = Turns()
         self._work = Workspace(config, self.capacity)
         self._transient = KVCache(config, self.transient_slots, transient=True)
+        self._results = Recycler()
         self._weights = allocate_rows(0, config.vocab_size)
         # The threads come last, since their stacks may take all the memory that is left.
         background = _BACKGROUND_WORKERS if backend.background else 0
@@ -79,7 +81,7 @@ class Engine:
         """The logits of the picked rows, (picks, vocabulary). With no picks, it only fills the cache."""
         with self._lock:
             self._prepare(pieces, picks, cache)
-            out = np.empty((len(picks), self.config.vocab_size), np.float32)
+            out = self._results.empty(len(picks), self.config.vocab_size)
             self._aim_logits(out)
             self._run(self._plan("logits"))
             return out

@@ -20,15 +20,18 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def allocate(shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
-    """Page-aligned zeros, which take up no memory until they are touched."""
-    count = shape if isinstance(shape, int) else math.prod(shape)
-    size = max(count * np.dtype(dtype).itemsize, 1)
+def map_pages(size: int) -> mmap.mmap:
+    """Zeroed pages, which take up no memory until they are touched."""
     try:
-        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)  # so that a forked child gets its own copy
+        return mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE)  # so that a forked child gets its own copy
     except (OSError, OverflowError) as error:
         raise OutOfMemoryError(f"out of memory: the system refused a buffer of {size:,} bytes") from error
-    return np.frombuffer(pages, dtype, count).reshape(shape)
+
+
+def allocate(shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """An array of zeros, in pages of its own."""
+    count = shape if isinstance(shape, int) else math.prod(shape)
+    return np.frombuffer(map_pages(count * np.dtype(dtype).itemsize), dtype, count).reshape(shape)
 
 
 def row_floats(channels: int) -> int:

@@ -83,7 +83,7 @@ def int8(name: str, linear: Linear, layout: str, moments: Moments) -> Tensors:
     shifts, panels = [], []
     for strip in _strips(linear.weight):
         shifts.append((strip * moments.mean[:, None]).sum(axis=0, dtype=np.float64))
-        strip *= factor  # noqa: PLW2901 - it is our own copy
+        strip *= factor
         rotated = _rotate(strip)
         limit = np.maximum(np.maximum(rotated.max(axis=0), -rotated.min(axis=0)), np.float32(2**-64))
         rotated *= np.float32(127) / limit

@@ -1,0 +1,1 @@
+"""The benchmark: engines take turns, beside the machine's own limits."""

@@ -1,0 +1,58 @@
+"""Time each precision on this CPU, in turns, beside the CPU's own limits."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import json
+from contextlib import ExitStack
+
+from gpt2asm._cli.common import add_model_options
+
+_WINDOWS = 8
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="(default: 3)")
+    parser.add_argument("--json", action="store_true", help="print every measurement")
+    add_model_options(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from gpt2asm import _settings
+    from gpt2asm._accuracy import compare
+    from gpt2asm._arguments import integer
+    from gpt2asm._bench import jobs, report
+    from gpt2asm._bench.contest import Contest, Entrant
+    from gpt2asm._bench.limits import Limits
+    from gpt2asm._bench.modes import has_amx, modes
+    from gpt2asm._progress import progress_bar
+
+    rounds = integer("--rounds", options.rounds, 1)
+    only = options.precision and _settings.precision(options.precision)
+    settings = {name: getattr(options, name) for name in ("tokenizer", "threads", "calibration")}
+    with ExitStack() as stack:
+        chosen = [mode for mode in modes() if not only or mode.precision in ("fp32", only)]
+        models = [stack.enter_context(mode.load(options.model, **settings)) for mode in chosen]
+        fp32, config = models[0], models[0].config
+        ids = jobs.sample_ids(fp32, max(config.context_length, _WINDOWS * jobs.WINDOW))
+        windows = jobs.windows(ids, _WINDOWS, config)
+        reference = list(map(fp32.logits, windows))
+
+        contest = Contest(config, fp32.threads, [])
+        for mode, model in zip(chosen, models, strict=True):
+            accuracy = (
+                compare(zip(reference, map(model.logits, windows), strict=True)) if model != fp32 else None
+            )
+            time = functools.partial(jobs.Job.time, runner=jobs.Ours(model), ids=ids)
+            contest.entrants.append(Entrant(mode.engine, mode.precision, time, accuracy))
+        limits = Limits(fp32._engine().backend, fp32.threads, 4 * jobs.matrix_weights(config), amx=has_amx())
+        stack.callback(limits.close)
+        with progress_bar("timing", rounds, "round") as advance:
+            for _ in range(rounds):
+                contest.run_round(limits)
+                advance()
+    if options.json:
+        print(json.dumps({"backend": fp32.backend, **report.data(contest)}))
+    else:
+        print(f"{report.table(contest)}\n{report.LEGEND} The backend is {fp32.backend}.")

@@ -1,0 +1,23 @@
+"""Build this machine's wheel, install it beside the peers that are asked for, and run the benchmark there."""
+
+import platform
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tools import ROOT
+from tools.bench.options import PEERS, parse
+from tools.native import install
+from tools.targets import LINUX_TARGETS
+from tools.wheels import build_system_wheel, build_wheel
+
+if __name__ == "__main__":
+    wanted = {need for peer in parse(sys.argv[1:]).peers for need in PEERS[peer][2]}
+    with tempfile.TemporaryDirectory(prefix="gpt2asm-") as scratch:
+        if platform.system() == "Darwin":
+            wheel = build_system_wheel(ROOT, Path(scratch))
+        else:
+            wheel = build_wheel(LINUX_TARGETS[platform.machine()], ROOT, Path(scratch))
+        python = install(wheel, ["matplotlib==3.11.2", *sorted(wanted)])
+        sys.exit(subprocess.call([python, "-m", "tools.bench.run", *sys.argv[1:]]))

@@ -1,0 +1,94 @@
+"""The comparison with a build of llm.c that the user supplies, as a shared library."""
+
+import ctypes
+import os
+import tempfile
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from gpt2asm._bench import jobs, report
+from gpt2asm._bench.modes import modes
+from gpt2asm._formats import convert, open_checkpoint
+from gpt2asm._weights import Floats
+from tools.bench import worker
+
+ROUNDS = 9
+PARAMETERS, ACTIVATIONS, LOGITS = 16, 23, 20  # the model's tensors, and the logits' place among them
+
+
+class GPT2(ctypes.Structure):
+    """The start of llm.c's model, with room for the rest."""
+
+    _fields_ = (
+        ("config", ctypes.c_int * 6),  # positions, ids, padded ids, layers, heads, channels
+        ("parameters", ctypes.c_void_p * (2 * PARAMETERS + 2)),  # pointers, sizes, their memory and count
+        ("training", ctypes.c_void_p * (PARAMETERS + 3)),  # gradients, their memory, and AdamW's two
+        ("activations", ctypes.POINTER(ctypes.c_float) * ACTIVATIONS),
+        ("rest", ctypes.c_byte * 4096),
+    )
+
+
+class LlmC:
+    """llm.c sizes its buffers at the first pass, and has no KV cache, so it is timed on short passes only."""
+
+    def __init__(self, library: Path, checkpoint: Path, threads: int) -> None:
+        os.environ.update(OMP_WAIT_POLICY="passive", OMP_NUM_THREADS=str(threads))
+        os.dup2(2, 1)  # it reports on standard output
+        self._library, self._model = ctypes.CDLL(str(library.resolve())), GPT2()
+        self._library.gpt2_build_from_checkpoint(ctypes.byref(self._model), bytes(checkpoint))
+
+    def logits(self, ids: list[int]) -> Floats:
+        size, (_, vocabulary, padded, *_) = ctypes.c_size_t, self._model.config
+        tokens = (ctypes.c_int * len(ids))(*ids)
+        self._library.gpt2_forward(ctypes.byref(self._model), tokens, None, size(1), size(len(ids)))
+        return np.ctypeslib.as_array(self._model.activations[LOGITS], (len(ids), padded))[:, :vocabulary]
+
+    def generate(self, first: int, count: int) -> list[int]:
+        raise NotImplementedError
+
+
+def _probabilities(logits: Floats) -> Any:
+    weights = np.exp(logits.astype(np.float64) - logits.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def differences(
+    runner: jobs.Runner, windows: list[list[int]], targets: list[list[int]], reference: Path
+) -> list[str]:
+    """The change in loss, the positions with another top token, and the mean and largest total variation."""
+    changes, others, variations = [], [], []
+    for theirs, window, wanted in zip(np.load(reference, mmap_mode="r"), windows, targets, strict=True):
+        p, q = _probabilities(theirs), _probabilities(runner.logits(window))
+        rows = np.arange(len(wanted))
+        changes.append(np.log(p[rows, wanted] / q[rows, wanted]))
+        others.append(p.argmax(axis=1) != q.argmax(axis=1))
+        variations.append(np.abs(p - q).sum(axis=1) / 2)
+    top = f"{np.sum(others)} of {np.size(others):,}"
+    return [f"{np.mean(changes):+.1e}", top, f"{np.mean(variations):.1e}", f"{np.max(variations):.1e}"]
+
+
+def compare(library: Path, model: str, ids: list[int], count: int, threads: int) -> str:
+    """A table of each mode's speed and results beside llm.c's."""
+    config = open_checkpoint(model).config
+    windows, targets = jobs.windows(ids, count, config), jobs.windows(ids[1:], count, config)
+    job = jobs.jobs(config)[0]
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpt2asm-")))
+        convert(model, folder / "model.bin")
+        starts: list[worker.Start] = [partial(LlmC, library, folder / "model.bin", threads)]
+        starts += [partial(worker.start_ours, mode, model, threads) for mode in modes()]
+        asks = [stack.enter_context(closing(worker.Worker(start))).ask for start in starts]
+        asks[0](worker.save_logits, windows, folder / "llmc.npy")
+        found = [ask(differences, windows, targets, folder / "llmc.npy") for ask in asks[1:]]
+        turns = [[ask(worker.time, job, ids) for ask in asks] for _ in range(ROUNDS)]
+    theirs, *ours = map(median, zip(*turns, strict=True))
+    title = f"Against llm.c, {threads} of the cores"
+    rows = [[title, job.name, "loss change", "top token differs", "total variation, mean", "largest"]]
+    for mode, seconds, cells in zip(modes(), ours, found, strict=True):
+        rows.append([f"{mode.engine} {mode.precision}", f"{theirs / seconds:.2f}x", *cells])
+    return report.markdown(rows)

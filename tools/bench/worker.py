@@ -1,0 +1,77 @@
+"""One engine in a process that is stopped between its turns, so that no spinning thread slows the next."""
+
+import importlib
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpt2asm._accuracy import Accuracy, compare
+from gpt2asm._bench.jobs import Job, Ours, Runner
+from gpt2asm._bench.modes import Mode
+
+Start = Callable[[], Runner]
+Ask = Callable[..., Any]
+
+
+def start_ours(mode: Mode, model: str, threads: int) -> Runner:
+    return Ours(mode.load(model, threads=threads))
+
+
+def start_peer(module: str, model: Any, precision: str, threads: int) -> Runner:
+    os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", OMP_NUM_THREADS=str(threads))
+    runner: Runner = importlib.import_module(f"tools.bench.peers.{module}_peer").Peer(
+        model, precision, threads
+    )
+    return runner
+
+
+def time(runner: Runner, job: Job, ids: list[int]) -> float:
+    return job.time(runner, ids)
+
+
+def generate(runner: Runner, first: int, count: int) -> list[int]:
+    return runner.generate(first, count)
+
+
+def save_logits(runner: Runner, windows: list[list[int]], path: Path) -> None:
+    np.save(path, [np.array(runner.logits(window)) for window in windows])
+
+
+def accuracy(runner: Runner, windows: list[list[int]], reference: Path) -> Accuracy:
+    return compare(zip(np.load(reference, mmap_mode="r"), map(runner.logits, windows), strict=True))
+
+
+def _serve(start: Start, pipe: Connection) -> None:
+    runner = start()
+    while True:
+        task, arguments = pipe.recv()
+        pipe.send(task(runner, *arguments))
+
+
+class Worker:
+    """`ask` runs one of the functions above on the engine."""
+
+    def __init__(self, start: Start) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(start, theirs))
+        self._process.start()
+        theirs.close()  # so that its death is seen here
+
+    def ask(self, task: Callable[..., Any], *arguments: object) -> Any:
+        assert self._process.pid
+        os.kill(self._process.pid, signal.SIGCONT)
+        self._pipe.send((task, arguments))
+        answer = self._pipe.recv()
+        os.kill(self._process.pid, signal.SIGSTOP)
+        return answer
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
