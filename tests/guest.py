@@ -17,7 +17,9 @@ def outcome(model, kind, seed=0):
         return model.logits(ids).tobytes()
     if kind == 1:
         scores = [model.score("the hello thing " + "at " * seed), *model.score_many([ids, "on a"])]
-        return repr([(s.logprobs.tobytes(), s.logprob, s.loss, s.perplexity, s.words) for s in scores])
+        # No dataclass's repr: an interrupt can leave its recursion guard set for good.
+        words = [vars(word) for score in scores for word in score.words or ()]
+        return repr([words, *((s.logprobs.tobytes(), s.logprob, s.loss, s.perplexity) for s in scores)])
     if kind == 2:
         return model.generate(ids, max_tokens=4, seed=seed, temperature=0.7, top_p=0.9).tokens
     if kind == 3:

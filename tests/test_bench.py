@@ -3,7 +3,6 @@
 import json
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 import gpt2asm
@@ -76,7 +75,7 @@ def test_a_result_is_reused_only_when_no_view_of_it_is_left():
     other[...] = 2
     assert (view == 1).all()
     del view
-    again = recycler.empty(1000, 1049)
-    assert again.ctypes.data != address  # it is too small
-    assert recycler.empty(512, 2048).ctypes.data == address
-    assert not np.shares_memory(again, other)
+    again = recycler.empty(512, 2048)
+    assert again.ctypes.data == address
+    del again
+    assert recycler.empty(1000, 1049).shape == (1000, 1049)  # too large for the spare block

@@ -157,17 +157,24 @@ def test_ctrl_c_interrupts_a_long_pass(tmp_path):
     weights = tiny.random_weights(context_length=4096, n_embd=128, n_head=32, n_layer=4)
     with gpt2asm.load(tiny.write_llmc(tmp_path / "long.bin", weights), threads=2) as model:
         wanted, state = outcome(model, 0), model._engine()._pool.state
-        finished, began = state.step, time.monotonic()
-        with pytest.raises(KeyboardInterrupt), alarm(signal.default_int_handler, 0.05):
+        finished, due = state.step, []
+
+        def interrupt(*_):
+            if state.step != finished:  # a pass that never pauses is never interrupted
+                raise KeyboardInterrupt
+            due.append(time.monotonic() + 0.01)
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+
+        due.append(time.monotonic() + 0.01)
+        with pytest.raises(KeyboardInterrupt), alarm(interrupt, 0.01):
             model.logits([1] * 4096)
-        assert time.monotonic() - began < 0.05 + 10 * 0.2
-        assert state.step != finished
+        assert time.monotonic() - due[-1] < 10 * 0.2
         assert outcome(model, 0) == wanted
 
 
 @pytest.mark.portable
 @pytest.mark.parametrize("kind", range(5))
-def test_ctrl_c_at_a_call_or_a_return_spoils_nothing(checkpoint, kind):
+def test_ctrl_c_at_a_call_or_a_return_spoils_nothing(checkpoint, kind, request):
     """These are the places at which Python runs a signal handler."""
 
     def strike(frame, event, _):
@@ -177,8 +184,10 @@ def test_ctrl_c_at_a_call_or_a_return_spoils_nothing(checkpoint, kind):
 
     with gpt2asm.load(checkpoint, threads=1) as model:
         wanted = outcome(model, kind)
-        gc.collect()  # an interrupt in a finaliser of earlier garbage would be dropped, with a warning
-        for place in count(0, 1 if kind == 0 else 7):  # noqa: B007
+        gc.disable()  # an interrupt in a finaliser or a hook of the collector would be dropped
+        request.addfinalizer(gc.enable)
+        request.addfinalizer(lambda: sys.setprofile(None))
+        for place in count(0, 1 if kind == 0 else 7):
             events = count()
             try:
                 sys.setprofile(strike)
@@ -187,6 +196,7 @@ def test_ctrl_c_at_a_call_or_a_return_spoils_nothing(checkpoint, kind):
             except KeyboardInterrupt:
                 assert outcome(model, kind) == wanted
             else:
+                assert next(events) <= place  # the call ended before the strike, and did not swallow it
                 break
     assert place > 20
 

@@ -60,6 +60,7 @@ def test_the_callers_mode_changes_no_result_and_no_cache_entry(checkpoint, preci
 
 @pytest.mark.portable
 def test_an_idle_model_and_a_paused_stream_use_no_cpu(checkpoint):
+    time.sleep(0.3)  # for BLAS threads that an earlier test left spinning
     with gpt2asm.load(checkpoint, threads=4) as model:
         stream = model.stream(seed=1)
         next(stream)

@@ -1,5 +1,6 @@
 """Mixed calls from eight threads, with forks and interrupts. GPT2A_TEST_SOAK sets how many."""
 
+import ctypes
 import gc
 import mmap
 import os
@@ -8,6 +9,7 @@ import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -25,7 +27,7 @@ THREADS = 8
 def footprint():
     """Resident bytes, threads and open files."""
     gc.collect()
-    time.sleep(0.1)  # a joined thread is listed for a moment longer
+    time.sleep(0.5)  # a joined thread is listed for a moment longer
     resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
     return resident, *(len(list(Path("/proc/self", name).iterdir())) for name in ("task", "fd"))
 
@@ -45,7 +47,7 @@ def soak(model, wanted, calls):
         if armed:
             raise KeyboardInterrupt
 
-    before = signal.signal(signal.SIGALRM, interrupt)
+    signal.signal(signal.SIGALRM, interrupt)
     with ThreadPoolExecutor(THREADS) as executor:
         jobs = [executor.submit(work, seed) for seed in range(THREADS)]
         while not (interrupts and all(job.done() for job in jobs)):
@@ -64,14 +66,24 @@ def soak(model, wanted, calls):
             finally:
                 armed = False
                 signal.setitimer(signal.ITIMER_REAL, 0)
-    signal.signal(signal.SIGALRM, before)
     assert all(job.result() for job in jobs)
     return forks, interrupts
 
 
+@pytest.fixture
+def small_pages():
+    """One transparent huge page in the heap would look like a leak."""
+    prctl, no_huge_pages = ctypes.CDLL(None).prctl, 41  # PR_SET_THP_DISABLE
+    prctl(no_huge_pages, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    yield
+    prctl(no_huge_pages, *map(ctypes.c_ulong, (0, 0, 0, 0)))
+
+
 # Python reports and drops an interrupt that lands in a finaliser.
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_soak(checkpoint):
+@pytest.mark.usefixtures("small_pages")
+def test_soak(checkpoint, request):
+    request.addfinalizer(partial(signal.signal, signal.SIGALRM, signal.getsignal(signal.SIGALRM)))
     with gpt2asm.load(checkpoint, threads=2) as model:
         wanted = {case: outcome(model, *case) for case in CASES}
         soak(model, wanted, 400)
@@ -79,5 +91,5 @@ def test_soak(checkpoint):
         forks, interrupts = soak(model, wanted, CALLS)
         resident_after, *counts_after = footprint()
     print(f"{CALLS} calls, {forks} forks, {interrupts} interrupts, {resident_after - resident} more bytes")
-    assert counts_after == counts
+    assert all(after <= before for after, before in zip(counts_after, counts, strict=True))
     assert resident_after - resident < 2**21

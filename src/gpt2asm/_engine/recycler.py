@@ -29,9 +29,8 @@ class Recycler:
         size = 4 * rows * columns
         if size < _LEAST_BYTES:
             return np.empty((rows, columns), np.float32)
-        if self._spare and size <= len(self._spare[0]) <= 2 * size:
-            block = self._spare.pop()
-        else:
+        block = self._spare.pop() if self._spare else None  # first, since any thread may replace it
+        if block is None or not size <= len(block) <= 2 * size:
             block = map_pages(size)
             _advise(block, "MADV_HUGEPAGE")
         flat = np.frombuffer(block, np.float32, rows * columns)
