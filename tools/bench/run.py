@@ -3,6 +3,7 @@
 import argparse
 import json
 import platform
+import signal
 import subprocess
 import sys
 import tempfile
@@ -90,6 +91,7 @@ def ratios(contest: Contest) -> str:
 
 def main() -> None:
     options = parse(sys.argv[1:])
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no stopped worker is left behind
     model = gpt2asm.load(options.model, precision="fp32")
     count = max(model.config.context_length, options.windows * jobs.WINDOW + 1)
     ids = read_tokens(options.tokens)[:count].tolist() if options.tokens else jobs.sample_ids(model, count)
