@@ -14,7 +14,7 @@ from gpt2asm._engine.pool import Pool
 
 _TURN = 384  # LIMIT_FLOPS of asm/structs.h: the operations in one column of a peak kernel
 _AMX_TURN = 8 * 512
-_TURNS = 2_000_000  # on each thread
+_TURNS = 10_000_000  # on each thread; enough to hide the time that a sleeping worker takes to wake
 _LINE = 128
 _AMX_PEAKS = {"AMX": ("limit_fma_amx", _AMX_TURN), "AMX beside NEON": ("limit_both_amx", _AMX_TURN + _TURN)}
 
