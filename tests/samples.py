@@ -2,6 +2,7 @@
 
 import json
 import struct
+import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
@@ -110,6 +111,24 @@ def write_entry(path):
         entry.write(file, {"source": "tiny", "variant": "fp32"}, [("a", np.arange(3.0))])
 
 
+def write_entry_index(path):
+    write_entry(path)
+    data = path.read_bytes()
+    path.write_bytes(data[data.index(b'{"label"') :])
+
+
+def sealed(index):
+    """An entry with a sound header and checksum around any index."""
+    body_end = 256
+    header = struct.pack("<16sQQI", entry.MAGIC, body_end, body_end + len(index), zlib.crc32(index))
+    return header.ljust(body_end, b"\0") + index
+
+
+def read_entry_index(path):
+    (whole := path.with_name("entry")).write_bytes(sealed(path.read_bytes()))
+    return read_entry(whole)
+
+
 nanogpt = partial(tiny.write_nanogpt, weights=WEIGHTS)
 shards = partial(write_folder, then=lambda folder: kinds.shard(folder, "model.safetensors"))
 SAMPLES = {
@@ -142,6 +161,7 @@ SAMPLES = {
     "TSV": Sample("corpus", "a.tsv", holding('n\ttext\n1\tOne\n2\t"Two"" b"\n'), read_corpus),
     "calibration": Sample("corpus", "a.txt", write_calibration, read_calibration),
     "cache entry": Sample("cache", "entry", write_entry, read_entry),
+    "cache index": Sample("cache", "index", write_entry_index, read_entry_index),
 }
 
 

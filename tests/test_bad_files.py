@@ -82,7 +82,7 @@ def as_pipe(path):
 def cases():
     """(sample, fault) -> (how to spoil the sample, the cause that the error must give)."""
     weight = WEIGHTS.blocks[0].fc.weight[0, 0].tobytes()
-    for name in SAMPLES.keys() - {"cache entry"}:  # a damaged entry is rebuilt: see test_cache.py
+    for name in SAMPLES.keys() - {"cache entry", "cache index"}:  # damage means a rebuild: see test_cache.py
         yield name, "LFS", holding(LFS), "Git LFS pointer"
         yield name, "wrong kind", holding(PNG), "starts with|not utf-8 text"
         if name != "calibration":

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tiny
+from samples import sealed
 
 import gpt2asm
 from gpt2asm import _cache, _packing
@@ -79,6 +80,31 @@ def test_a_bad_header_or_length_is_rebuilt(folder):
         assert [listing.description for listing in _cache.entries()] == [f"{path.name} (damaged)"]
         assert builds()
         assert path.read_bytes() == good
+
+
+LABEL = '"label": {"source": "a", "variant": "b"}, "crc": 0'
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        "[]",
+        "[" * 100_000,
+        '{"label": {"source": 1, "variant": "b"}, "crc": 0, "arrays": []}',
+        f"{{{LABEL}}}",
+        f'{{{LABEL}, "arrays": [["a", "|O", [1], 128]]}}',
+        f'{{{LABEL}, "arrays": [["a", "<f4", [1000], 128]]}}',
+        f'{{{LABEL}, "arrays": [["a", "<f4", [1], -128]]}}',
+        f'{{{LABEL}, "arrays": [["a", "<f4", [1], {10**30}]]}}',
+    ],
+    ids=["list", "deep", "label", "no arrays", "objects", "too long", "before", "beyond"],
+)
+def test_an_index_that_matches_its_checksum_but_makes_no_sense_is_rebuilt(folder, index):
+    builds()
+    [path] = folder.iterdir()
+    path.write_bytes(sealed(index.encode()))
+    assert [listing.description for listing in _cache.entries()] == [f"{path.name} (damaged)"]
+    assert builds()
 
 
 def test_verify_removes_only_a_damaged_body(folder, capsys):

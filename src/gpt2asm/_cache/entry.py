@@ -20,6 +20,7 @@ _HEADER = struct.Struct("<16sQQI")  # the magic, where the index starts, the fil
 _ALIGNMENT = 128
 _BODY_START = _ALIGNMENT
 _SLAB_BYTES = 1 << 21
+_TYPES = {np.dtype(code).str: np.dtype(code) for code in np.typecodes["AllInteger"] + np.typecodes["Float"]}
 
 
 class Entry:
@@ -30,19 +31,28 @@ class Entry:
         magic, self._body_end, length, checksum = _HEADER.unpack(data[: _HEADER.size].ljust(_HEADER.size))
         if magic != MAGIC or length != len(data) or zlib.crc32(index := data[self._body_end :]) != checksum:
             raise ValueError("not a whole entry")
-        self._index = json.loads(index)
-        self.label: dict[str, str] = self._index["label"]
+        try:
+            self._read_index(json.loads(index))
+        except (LookupError, TypeError, OverflowError, RecursionError) as error:
+            raise ValueError("not an entry's index") from error
+
+    def _read_index(self, index: Any) -> None:
+        self.label: dict[str, str] = index["label"]
+        if not all(isinstance(self.label[key], str) for key in ("source", "variant")):
+            raise TypeError("a label holds text")
+        self._body_checksum = index["crc"]
+        self._arrays: dict[str, Array] = {
+            name: np.frombuffer(self._data, _TYPES[dtype], math.prod(shape), offset).reshape(shape)
+            for name, dtype, shape, offset in index["arrays"]
+        }
 
     def arrays(self) -> dict[str, Array]:
         """Read-only views, which keep the file mapped."""
-        return {
-            name: np.frombuffer(self._data, dtype, math.prod(shape), offset).reshape(shape)
-            for name, dtype, shape, offset in self._index["arrays"]
-        }
+        return self._arrays
 
     def is_intact(self) -> bool:
         """Read the whole body, and compare it with its checksum."""
-        return bool(zlib.crc32(memoryview(self._data)[_BODY_START : self._body_end]) == self._index["crc"])
+        return bool(zlib.crc32(memoryview(self._data)[_BODY_START : self._body_end]) == self._body_checksum)
 
 
 def write(file: BinaryIO, label: Mapping[str, str], arrays: Iterable[tuple[str, Array]]) -> None:
