@@ -1,6 +1,8 @@
 """Build this machine's wheel, install it beside the peers that are asked for, and run the benchmark there."""
 
+import os
 import platform
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -10,14 +12,18 @@ from tools import ROOT
 from tools.bench.options import PEERS, parse
 from tools.native import install
 from tools.targets import LINUX_TARGETS
+from tools.testing import leave_interrupts_to_children
 from tools.wheels import build_system_wheel, build_wheel
 
 if __name__ == "__main__":
-    wanted = {need for peer in parse(sys.argv[1:]).peers for need in PEERS[peer][2]}
+    wanted = {need for peer in parse(sys.argv[1:]).peers for need in PEERS[peer].requirements}
     with tempfile.TemporaryDirectory(prefix="gpt2asm-") as scratch:
         if platform.system() == "Darwin":
             wheel = build_system_wheel(ROOT, Path(scratch))
         else:
             wheel = build_wheel(LINUX_TARGETS[platform.machine()], ROOT, Path(scratch))
+        trimming = shlex.quote(f"-DCMAKE_PROJECT_INCLUDE={ROOT / 'tools/bench/peers/llamacpp.cmake'}")
+        os.environ["CMAKE_ARGS"] = f"{os.environ.get('CMAKE_ARGS', '')} {trimming}"
         python = install(wheel, ["matplotlib==3.11.2", *sorted(wanted)])
+        leave_interrupts_to_children()
         sys.exit(subprocess.call([python, "-m", "tools.bench.run", *sys.argv[1:]]))

@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from gpt2asm import Error
 from gpt2asm._bench import jobs, report
+from gpt2asm._bench.contest import by_turn, spread
 from gpt2asm._bench.modes import modes
 from gpt2asm._formats import convert, open_checkpoint
 from gpt2asm._weights import Floats
@@ -38,7 +40,6 @@ class LlmC:
 
     def __init__(self, library: Path, checkpoint: Path, threads: int) -> None:
         os.environ.update(OMP_WAIT_POLICY="passive", OMP_NUM_THREADS=str(threads))
-        os.dup2(2, 1)  # it reports on standard output
         self._library, self._model = ctypes.CDLL(str(library.resolve())), GPT2()
         self._library.gpt2_build_from_checkpoint(ctypes.byref(self._model), bytes(checkpoint))
 
@@ -50,6 +51,15 @@ class LlmC:
 
     def generate(self, first: int, count: int) -> list[int]:
         raise NotImplementedError
+
+
+def check(library: Path) -> None:
+    """Refuse a wrong library before the benchmark, not after it."""
+    try:
+        for name in ("gpt2_build_from_checkpoint", "gpt2_forward"):
+            getattr(ctypes.CDLL(str(library.resolve())), name)
+    except (AttributeError, OSError) as error:
+        raise Error(f"--llmc: {error}") from None
 
 
 def _probabilities(logits: Floats) -> Any:
@@ -80,15 +90,18 @@ def compare(library: Path, model: str, ids: list[int], count: int, threads: int)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpt2asm-")))
         convert(model, folder / "model.bin")
-        starts: list[worker.Start] = [partial(LlmC, library, folder / "model.bin", threads)]
-        starts += [partial(worker.start_ours, mode, model, threads) for mode in modes()]
-        asks = [stack.enter_context(closing(worker.Worker(start))).ask for start in starts]
-        asks[0](worker.save_logits, windows, folder / "llmc.npy")
-        found = [ask(differences, windows, targets, folder / "llmc.npy") for ask in asks[1:]]
-        turns = [[ask(worker.time, job, ids) for ask in asks] for _ in range(ROUNDS)]
-    theirs, *ours = map(median, zip(*turns, strict=True))
-    title = f"Against llm.c, {threads} of the cores"
+        starts: dict[str, worker.Start] = {"llm.c": partial(LlmC, library, folder / "model.bin", threads)}
+        starts |= {
+            f"{m.engine} {m.precision}": partial(worker.start_ours, m, model, threads) for m in modes()
+        }
+        workers = [stack.enter_context(closing(worker.Worker(*each))) for each in starts.items()]
+        workers[0].ask(worker.save_logits, windows, folder / "llmc.npy")
+        found = [each.ask(differences, windows, targets, folder / "llmc.npy") for each in workers[1:]]
+        turns = [[each.time(job, ids) for each in workers] for _ in range(ROUNDS)]
+    theirs, *ours = zip(*turns, strict=True)
+    title = f"Against llm.c, {report.threads(threads)}"
     rows = [[title, job.name, "loss change", "top token differs", "total variation, mean", "largest"]]
-    for mode, seconds, cells in zip(modes(), ours, found, strict=True):
-        rows.append([f"{mode.engine} {mode.precision}", f"{theirs / seconds:.2f}x", *cells])
+    for name, seconds, cells in zip(list(starts)[1:], ours, found, strict=True):
+        ratios = by_turn(theirs, seconds)
+        rows.append([name, f"{median(ratios):.2f}x ±{spread(ratios):.0%}", *cells])
     return report.markdown(rows)

@@ -1,19 +1,34 @@
 """What `nox -s bench-native --` takes."""
 
 import argparse
+import sys
 from pathlib import Path
+from typing import NamedTuple
 
-# For each peer: its name, its precisions, and what it needs installed.
-_TRANSFORMERS = ["torch==2.13.0", "transformers==5.27.1"]
+
+class Peer(NamedTuple):
+    name: str
+    precisions: list[str]
+    requirements: list[str]
+    labels: tuple[str, ...] = ()  # its own names for the precisions
+
+
 PEERS = {
-    "pytorch": ("PyTorch", ["fp32"], _TRANSFORMERS),
-    "onnxruntime": ("ONNX Runtime", ["fp32", "int8"], ["onnx==1.24.0", "onnxruntime==1.32.0"]),
-    "openvino": ("OpenVINO", ["fp32", "int8"], ["openvino==2026.5.1"]),
-    "ctranslate2": ("CTranslate2", ["fp32", "int8"], ["ctranslate2==4.9.4", *_TRANSFORMERS]),
+    "pytorch": Peer("PyTorch", ["fp32"], ["torch==2.13.0", "transformers==5.27.1"]),
+    "onnxruntime": Peer("ONNX Runtime", ["fp32", "int8"], ["onnx==1.24.0", "onnxruntime==1.32.0"]),
+    "openvino": Peer("OpenVINO", ["fp32", "int8"], ["openvino==2026.5.1"]),
+    "ctranslate2": Peer("CTranslate2", ["fp32", "int8"], ["ctranslate2==4.9.4"]),
+    "llamacpp": Peer(
+        "llama.cpp",
+        ["fp32", "fp16", "int8"],
+        ["gguf==0.19.0", "llama-cpp-python==0.3.38"],
+        ("F32", "F16", "Q8_0"),
+    ),
 }
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
+    """Bad input ends the program here if it can, before anything is built or installed."""
     parser = argparse.ArgumentParser(prog="nox -s bench-native --")
     parser.add_argument("--peers", nargs="+", default=[], choices=[*PEERS, "all"])
     parser.add_argument(
@@ -21,10 +36,17 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     )
     parser.add_argument("--model", default="openai-community/gpt2", help="a Hugging Face folder or hub name")
     parser.add_argument("--threads", type=int, nargs="+", help="(default: 1, and one for each core)")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=3, help="(default: 3)")
     parser.add_argument("--tokens", type=Path, help="an llm.c token file, in place of Python's manual")
     parser.add_argument("--windows", type=int, default=8, help="of 64 tokens, for accuracy (default: 8)")
     parser.add_argument("--out", type=Path, default=Path("build/bench"), help="for the table, JSON and chart")
     options = parser.parse_args(arguments)
-    options.peers = list(PEERS) if "all" in options.peers else options.peers
+    options.peers = [peer for peer in PEERS if {peer, "all"} & set(options.peers)]
+    counts = {"rounds": options.rounds, "windows": options.windows, "threads": min(options.threads or [1])}
+    for name, count in counts.items():
+        if count < 1:
+            sys.exit(f"bench: --{name}: expected 1 or more, got {count}")
+    for name, path in {"llmc": options.llmc, "tokens": options.tokens}.items():
+        if path and not path.is_file():
+            sys.exit(f"bench: --{name}: {path} is not a file")
     return options

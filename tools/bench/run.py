@@ -2,24 +2,27 @@
 
 import argparse
 import json
+import os
 import platform
 import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
-from statistics import median
 
 import gpt2asm
+from gpt2asm._accuracy import Accuracy
 from gpt2asm._bench import jobs, report
 from gpt2asm._bench.contest import Contest, Entrant
 from gpt2asm._bench.limits import Limits
 from gpt2asm._bench.modes import has_amx, modes
 from gpt2asm._engine import cpu
 from gpt2asm._formats import read_tokens
-from tools.bench import chart, llmc, worker
+from tools.bench import chart, llmc, ratios, worker
 from tools.bench.options import PEERS, parse
 
 
@@ -34,95 +37,103 @@ def cpu_name() -> str:
     return next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
 
 
-def hold_contest(options: argparse.Namespace, model: gpt2asm.Model, ids: list[int], threads: int) -> Contest:
-    starts = [(m.engine, m.precision, partial(worker.start_ours, m, options.model, threads)) for m in modes()]
-    for peer in options.peers:
-        name, precisions, _ = PEERS[peer]
-        starts += [(name, p, partial(worker.start_peer, peer, options.model, p, threads)) for p in precisions]
-    windows = jobs.windows(ids, options.windows, model.config)
-    contest, greedy = Contest(model.config, threads, []), jobs.Ours(model).generate(ids[0], 8)
-
-    with ExitStack() as stack:
-        reference = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpt2asm-")), "fp32.npy")
-        for engine, precision, start in starts:
-            say(f"Starting {engine} {precision} on {threads} of the cores")
-            ask = stack.enter_context(closing(worker.Worker(start))).ask
-            entrant = Entrant(engine, precision, partial(_time, ask, ids))
-            if reference.exists():
-                entrant.accuracy = ask(worker.accuracy, windows, reference)
-            else:
-                ask(worker.save_logits, windows, reference)
-            if ask(worker.generate, ids[0], len(greedy)) != greedy and precision == "fp32":
-                raise SystemExit(f"{entrant.name} generates other tokens, so it is not doing the same work")
-            for job in jobs.jobs(model.config)[1:-1]:  # the other sizes have been warmed up by now
-                entrant.time(job)
-            contest.entrants.append(entrant)
-        limits = Limits(
-            model._engine().backend, threads, 4 * jobs.matrix_weights(model.config), amx=has_amx()
-        )
-        stack.callback(limits.close)
-        for number in range(options.rounds):
-            say(f"Round {number + 1} of {options.rounds}")
-            contest.run_round(limits)
-    return contest
+def read_ids(options: argparse.Namespace, model: gpt2asm.Model) -> list[int]:
+    count = max(model.config.context_length, options.windows * jobs.WINDOW + 1)
+    ids = read_tokens(options.tokens)[:count].tolist() if options.tokens else jobs.sample_ids(model, count)
+    source = options.tokens or "the built-in text"
+    if len(ids) < count:
+        raise gpt2asm.Error(f"{source} has {len(ids):,} tokens: expected {count:,}")
+    if max(ids) >= model.config.vocab_size:
+        raise gpt2asm.Error(f"{source} has the id {max(ids)}: expected less than {model.config.vocab_size}")
+    return ids
 
 
-def _time(ask: worker.Ask, ids: list[int], job: jobs.Job) -> float:
-    seconds: float = ask(worker.time, job, ids)
-    return seconds
+class Benchmark:
+    """What the contests share: the tokens, and each engine's accuracy, which is measured in the first."""
+
+    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
+        self.options, self.model = options, gpt2asm.load(options.model, precision="fp32")
+        self.ids = read_ids(options, self.model)
+        self._greedy = jobs.Ours(self.model).generate(self.ids[0], 8)
+        self._windows = jobs.windows(self.ids, options.windows, self.model.config)
+        self._reference = scratch / "fp32.npy"
+        worker.save_logits(jobs.Ours(self.model), self._windows, self._reference)
+        self._accuracy: dict[str, Accuracy | None] = {"gpt2asm fp32": None}
+
+    def hold_contest(self, threads: int) -> Contest:
+        contest = Contest(self.model.config, threads, [])
+        with ExitStack() as stack:
+            for engine, precision, label, start in self._engines(threads):
+                name = f"{engine} {label or precision}"
+                say(f"Starting {name} on {report.threads(threads)}")
+                process = stack.enter_context(closing(worker.Worker(name, start)))
+                generated = process.ask(worker.generate, self.ids[0], len(self._greedy))
+                if len(generated) != len(self._greedy) or (precision == "fp32" and generated != self._greedy):
+                    raise gpt2asm.Error(f"{name} generates other tokens, so it is not doing the same work")
+                if name not in self._accuracy:
+                    self._accuracy[name] = process.ask(worker.accuracy, self._windows, self._reference)
+                time = partial(process.time, ids=self.ids)
+                contest.entrants.append(Entrant(engine, precision, time, self._accuracy[name], label))
+            limits = Limits(self.model._engine().backend, threads, max(contest.groups()), amx=has_amx())
+            stack.callback(limits.close)
+            turns = contest.turns(self.options.rounds)
+            for number, job in enumerate(turns, 1):
+                say(f"Turn {number} of {len(turns)}: {job.name}")
+                contest.take_turn(job, limits)
+        return contest
+
+    def _engines(self, threads: int) -> Iterator[tuple[str, str, str, worker.Start]]:
+        source = self.options.model
+        for mode in modes():
+            yield mode.engine, mode.precision, "", partial(worker.start_ours, mode, source, threads)
+        for module in self.options.peers:
+            peer = PEERS[module]
+            for kind, label in zip_longest(peer.precisions, peer.labels, fillvalue=""):
+                yield peer.name, kind, label, partial(worker.start_peer, module, source, kind, threads)
 
 
-def ratios(contest: Contest) -> str:
-    """How many times as fast as the fastest peer of its precision each of our modes is."""
-    work = jobs.jobs(contest.config)
-    rows = [["Against the fastest peer", *(job.name for job in work)]]
-    for ours in (entrant for entrant in contest.entrants if entrant.engine == "gpt2asm"):
-        if peers := [
-            e for e in contest.entrants if e.precision == ours.precision and "gpt2asm" not in e.engine
-        ]:
-            bests = [min((median(peer.seconds[job]), peer.engine) for peer in peers) for job in work]
-            cells = [
-                f"{best / median(ours.seconds[job]):.2f}x {name}"
-                for job, (best, name) in zip(work, bests, strict=True)
-            ]
-            rows.append([ours.precision, *cells])
-    return report.markdown(rows) if rows[1:] else ""
+def run(options: argparse.Namespace, scratch: Path) -> None:
+    """Print and write each result as soon as it is known."""
+    if options.llmc:
+        llmc.check(options.llmc)
+    benchmark = Benchmark(options, scratch)
+    options.out.mkdir(parents=True, exist_ok=True)
+    title = f"{options.model} on {cpu_name()} ({benchmark.model.backend}), run natively"
+    counts = options.threads or sorted({1, cpu.default_threads()})
+    parts, runs = [f"{title}\n\n{report.LEGEND}"], []
+    print(parts[0], flush=True)
+
+    def publish(*tables: str) -> None:
+        for table in filter(None, tables):
+            print(f"\n{table}", flush=True)
+            parts.append(table)
+        (options.out / "results.md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")
+
+    for threads in counts:
+        contest = benchmark.hold_contest(threads)
+        publish(report.table(contest), ratios.table(contest))
+        runs.append(report.data(contest))
+        (options.out / "results.json").write_text(json.dumps({"title": title, "runs": runs}))
+        for name, theme in chart.THEMES.items():
+            chart.draw(contest, title, theme, options.out / f"{name}.svg")
+        say(f"Wrote results.md, results.json and the charts in {options.out}")
+    for threads in counts if options.llmc else []:
+        say(f"Comparing with llm.c on {report.threads(threads)}")
+        publish(llmc.compare(options.llmc, options.model, benchmark.ids, options.windows, threads))
 
 
 def main() -> None:
     options = parse(sys.argv[1:])
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no stopped worker is left behind
-    model = gpt2asm.load(options.model, precision="fp32")
-    count = max(model.config.context_length, options.windows * jobs.WINDOW + 1)
-    ids = read_tokens(options.tokens)[:count].tolist() if options.tokens else jobs.sample_ids(model, count)
-    if len(ids) < count:
-        raise SystemExit(
-            f"{options.tokens or 'the built-in text'} has {len(ids):,} tokens: expected {count:,}"
-        )
-
-    title = f"{options.model} on {cpu_name()} ({model.backend}), run natively"
-    counts = options.threads or sorted({1, cpu.default_threads()})
-    contests = [hold_contest(options, model, ids, threads) for threads in counts]
-    parts = [
-        title,
-        *(part for each in contests for part in (report.table(each), ratios(each))),
-        report.LEGEND,
-    ]
-    if options.llmc:
-        say("Comparing with llm.c")
-        parts += [
-            llmc.compare(options.llmc, options.model, ids, options.windows, threads) for threads in counts
-        ]
-    text = "\n\n".join(filter(None, parts)) + "\n"
-    print(text, end="")
-
-    options.out.mkdir(parents=True, exist_ok=True)
-    (options.out / "results.md").write_text(text, encoding="utf-8")
-    (options.out / "results.json").write_text(
-        json.dumps({"title": title, "runs": list(map(report.data, contests))})
-    )
-    chart.draw(contests[-1], title, options.out / "chart.svg")
-    say(f"Wrote results.md, results.json and chart.svg in {options.out}")
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the workers and the files are cleared away
+        signal.signal(number, signal.default_int_handler)
+    try:
+        with tempfile.TemporaryDirectory(prefix="gpt2asm-") as scratch:
+            os.environ["TMPDIR"] = scratch  # for the workers, which are killed and so cannot tidy up
+            run(options, Path(scratch))
+    except (gpt2asm.Error, OSError) as error:
+        sys.exit(f"bench: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__":

@@ -5,18 +5,19 @@ import multiprocessing
 import os
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpt2asm import Error
 from gpt2asm._accuracy import Accuracy, compare
 from gpt2asm._bench.jobs import Job, Ours, Runner
 from gpt2asm._bench.modes import Mode
 
 Start = Callable[[], Runner]
-Ask = Callable[..., Any]
 
 
 def start_ours(mode: Mode, model: str, threads: int) -> Runner:
@@ -31,10 +32,6 @@ def start_peer(module: str, model: Any, precision: str, threads: int) -> Runner:
     return runner
 
 
-def time(runner: Runner, job: Job, ids: list[int]) -> float:
-    return job.time(runner, ids)
-
-
 def generate(runner: Runner, first: int, count: int) -> list[int]:
     return runner.generate(first, count)
 
@@ -47,31 +44,54 @@ def accuracy(runner: Runner, windows: list[list[int]], reference: Path) -> Accur
     return compare(zip(np.load(reference, mmap_mode="r"), map(runner.logits, windows), strict=True))
 
 
+def _time(runner: Runner, job: Job, ids: list[int]) -> float:
+    return job.time(runner, ids)
+
+
 def _serve(start: Start, pipe: Connection) -> None:
-    runner = start()
-    while True:
-        task, arguments = pipe.recv()
-        pipe.send(task(runner, *arguments))
+    os.setpgid(0, 0)  # if the parent is killed, the system hangs up on a stopped group that it leaves behind
+    os.dup2(2, 1)  # standard output is for the results
+    try:
+        runner = start()
+        while True:
+            task, arguments = pipe.recv()
+            pipe.send(task(runner, *arguments))
+    except Exception as error:
+        with suppress(OSError):  # the parent has gone
+            pipe.send(Error(f"{type(error).__name__}: {error}"))
 
 
 class Worker:
     """`ask` runs one of the functions above on the engine."""
 
-    def __init__(self, start: Start) -> None:
+    def __init__(self, name: str, start: Start) -> None:
         context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
+        self._name, (self._pipe, theirs) = name, context.Pipe()
         self._process = context.Process(target=_serve, args=(start, theirs))
         self._process.start()
         theirs.close()  # so that its death is seen here
 
     def ask(self, task: Callable[..., Any], *arguments: object) -> Any:
         assert self._process.pid
-        os.kill(self._process.pid, signal.SIGCONT)
-        self._pipe.send((task, arguments))
-        answer = self._pipe.recv()
+        with suppress(OSError):  # if it has ended, the pipe still tells why
+            os.kill(self._process.pid, signal.SIGCONT)
+            self._pipe.send((task, arguments))
+        try:
+            answer = self._pipe.recv()
+        except (EOFError, OSError):
+            self._process.join()
+            status = self._process.exitcode or 0
+            cause = signal.Signals(-status).name if status < 0 else f"status {status}"
+            raise Error(f"{self._name} ended with {cause}") from None
+        if isinstance(answer, Error):
+            raise Error(f"{self._name} failed with {answer}")
         os.kill(self._process.pid, signal.SIGSTOP)
         return answer
+
+    def time(self, job: Job, ids: list[int]) -> float:
+        return float(self.ask(_time, job, ids))
 
     def close(self) -> None:
         self._process.kill()
         self._process.join()
+        self._pipe.close()

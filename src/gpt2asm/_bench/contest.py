@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
+import numpy as np
+
 from gpt2asm._accuracy import Accuracy
 from gpt2asm._bench.jobs import WEIGHT_BYTES, Job, jobs, matrix_weights
-from gpt2asm._bench.limits import Limits
+from gpt2asm._bench.limits import STREAMS, Limits
 from gpt2asm._weights import Config
 
-_STREAMS = range(1, 9)
 _SHORT_TURNS = 3  # of each short job in a round, since their times vary more
 
 
@@ -24,57 +25,82 @@ class Entrant:
     precision: str
     time: Callable[[Job], float]
     accuracy: Accuracy | None = None  # against our fp32
+    label: str = ""  # the engine's own name for the precision
     seconds: dict[Job, list[float]] = field(default_factory=lambda: defaultdict(list))
 
     @property
     def name(self) -> str:
-        return f"{self.engine} {self.precision}"
+        return f"{self.engine} {self.label or self.precision}"
+
+    @property
+    def ours(self) -> bool:
+        return self.engine.startswith("gpt2asm")
 
 
 @dataclass
 class Contest:
-    """Entrants that have one number of threads."""
+    """Entrants that have one number of threads. Each list of measurements has one for each turn."""
 
     config: Config
     threads: int
     entrants: list[Entrant]
-    peaks: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    peaks: dict[Job, dict[str, list[float]]] = field(default_factory=dict)
     reads: dict[tuple[int, int], list[float]] = field(default_factory=lambda: defaultdict(list))
 
     def weight_bytes(self, entrant: Entrant) -> int:
         """What generating a token has to read."""
         return matrix_weights(self.config) * WEIGHT_BYTES[entrant.precision]
 
-    def run_round(self, limits: Limits) -> None:
-        """Give each entrant its turns at each job, and the limits theirs."""
-        for job in jobs(self.config):
-            for _ in range(1 if job.tokens > 256 else _SHORT_TURNS):
-                self._measure_limits(limits, job)
-                for entrant in self.entrants:
-                    entrant.seconds[job].append(entrant.time(job))
+    def groups(self) -> dict[int, list[Entrant]]:
+        """The entrants that are compared with each other, by the bytes of their weights, most first."""
+        sizes = sorted(set(map(self.weight_bytes, self.entrants)), reverse=True)
+        return {size: [each for each in self.entrants if self.weight_bytes(each) == size] for size in sizes}
 
-    def bandwidth(self, size: int) -> float:
-        """The median of the best number of streams."""
-        return max(median(self.reads[size, streams]) for streams in _STREAMS)
+    def turns(self, rounds: int) -> list[Job]:
+        """A job's turns come together, so that no engine resizes its buffers between them."""
+        return [job for job in jobs(self.config) for _ in range(rounds * (1 if job.long else _SHORT_TURNS))]
+
+    def take_turn(self, job: Job, limits: Limits) -> None:
+        """Time each entrant once, next to those that it is compared with and to its limit."""
+        if job.long and job not in self.peaks:  # no short warm-up makes an engine allocate all that it needs
+            for entrant in self.entrants:
+                entrant.time(job)
+        if not job.generates:
+            limits.peaks()  # the warm-up that a pass has
+            for name, peak in limits.peaks().items():
+                self.peaks.setdefault(job, {}).setdefault(name, []).append(peak)
+        for size, group in self.groups().items():
+            if job.generates:
+                for streams, rate in limits.bandwidths(size).items():
+                    self.reads[size, streams].append(rate)
+            for entrant in group:
+                entrant.seconds[job].append(entrant.time(job))
+
+    def all_peaks(self) -> dict[str, list[float]]:
+        """Each kind of peak, from the turns of every pass."""
+        passes = list(self.peaks.values())
+        return {name: [peak for each in passes for peak in each[name]] for name in passes[0]}
+
+    def bandwidth(self, size: int) -> list[float]:
+        """With the number of streams whose median is best. Each turn's own best would be partly luck."""
+        return max((self.reads[size, streams] for streams in STREAMS), key=median)
 
     def share(self, entrant: Entrant, job: Job) -> float:
-        """A pass's share of the fp32 peak, or generation's of the bandwidth."""
-        seconds = median(entrant.seconds[job])
+        """A pass's share of the fp32 peak, or generation's of the bandwidth: the median over the turns."""
         if job.generates:
             size = self.weight_bytes(entrant)
-            return job.tokens * size / seconds / self.bandwidth(size)
-        return job.operations(self.config) / seconds / median(self.peaks["fp32"])
-
-    def _measure_limits(self, limits: Limits, job: Job) -> None:
-        if job.generates:
-            for size in sorted(set(map(self.weight_bytes, self.entrants))):
-                for streams in _STREAMS:
-                    self.reads[size, streams].append(limits.bandwidth(size, streams))
+            work, limit = job.tokens * size, self.bandwidth(size)
         else:
-            for name, peak in limits.peaks().items():
-                self.peaks[name].append(peak)
+            work, limit = job.operations(self.config), self.peaks[job]["fp32"]
+        return median(by_turn([work / seconds for seconds in entrant.seconds[job]], limit))
+
+
+def by_turn(numerators: Sequence[float], denominators: Sequence[float]) -> list[float]:
+    """Each turn's ratio, from which the machine's drift cancels."""
+    return [above / below for above, below in zip(numerators, denominators, strict=True)]
 
 
 def spread(values: Sequence[float]) -> float:
-    """Half the range, as a fraction of the median."""
-    return (max(values) - min(values)) / 2 / median(values)
+    """Half the interquartile range, as a fraction of the median."""
+    low, middle, high = np.percentile(values, [25, 50, 75])
+    return float((high - low) / 2 / middle)

@@ -12,6 +12,7 @@ from gpt2asm._weights import Config, Floats
 
 WINDOW = 64  # tokens in the short pass, and in each window on which accuracy is measured
 NEW_TOKENS = 32
+WARM_UP_TOKENS = 4
 WEIGHT_BYTES = {"fp32": 4, "amx": 4, "fp16": 2, "amx16": 2, "int8": 1}
 
 
@@ -48,8 +49,17 @@ class Job(NamedTuple):
     def name(self) -> str:
         return "generation" if self.generates else f"{self.tokens:,}-token pass"
 
+    @property
+    def long(self) -> bool:
+        return self.tokens > 4 * WINDOW
+
     def time(self, runner: Runner, ids: Sequence[int]) -> float:
-        """The seconds that it takes."""
+        """The seconds that it takes, after a warm-up that wakes the threads and touches every weight."""
+        short = Job(min(WARM_UP_TOKENS, self.tokens), generates=True)
+        (short if self.generates or self.long else self)._run(runner, ids)
+        return self._run(runner, ids)
+
+    def _run(self, runner: Runner, ids: Sequence[int]) -> float:
         given, began = list(ids[: self.tokens]), time.perf_counter()
         if self.generates:
             runner.generate(given[0], self.tokens)

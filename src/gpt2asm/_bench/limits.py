@@ -7,25 +7,31 @@ from typing import Any
 
 import numpy as np
 
+from gpt2asm._bench.jobs import WARM_UP_TOKENS
 from gpt2asm._engine import Backend
 from gpt2asm._engine.library import pointer, struct
 from gpt2asm._engine.plan import Plan, Step
 from gpt2asm._engine.pool import Pool
 
+STREAMS = range(1, 9)
 _TURN = 384  # LIMIT_FLOPS of asm/structs.h: the operations in one column of a peak kernel
 _AMX_TURN = 8 * 512
-_TURNS = 10_000_000  # on each thread; enough to hide the time that a sleeping worker takes to wake
+_TURNS = 32_000_000  # for each thread, which lasts about as long as a short pass
+_ITEMS = 16  # for each thread, so that one that is held up leaves its work to the others, as in a pass
+_READS = 2  # of the buffer, for each number of streams
 _LINE = 128
 _AMX_PEAKS = {"AMX": ("limit_fma_amx", _AMX_TURN), "AMX beside NEON": ("limit_both_amx", _AMX_TURN + _TURN)}
 
 
 class Limits:
-    """Each method takes one measurement, so that it can take its turn among the engines."""
+    """Each method is short, so that it can take its turn among the engines."""
 
     def __init__(self, backend: Backend, threads: int, most_bytes: int, *, amx: bool = False) -> None:
         self._backend, self._pool = backend, Pool(threads, 1)
         self._peaks = {"fp32": ("limit_fma", _TURN)} | (_AMX_PEAKS if amx else {})
-        self._buffer = np.ones(most_bytes + 10 * _LINE * threads, np.uint8)  # in huge pages, where NumPy can
+        self._items = _ITEMS * threads
+        least = _LINE * STREAMS[-1] * self._items
+        self._buffer = np.ones(max(most_bytes, least) + _LINE, np.uint8)  # in huge pages, where NumPy can
 
     def close(self) -> None:
         self._pool.close()
@@ -33,22 +39,28 @@ class Limits:
     def peaks(self) -> dict[str, float]:
         """Floating-point operations a second, with the widest multiply-add."""
         turns = self._pool.threads * _TURNS
+        grid = struct("Grid", rows=1, row_block=1, columns=turns, column_block=-(-_TURNS // _ITEMS))
         return {
-            name: turns * size / self._time(kernel, None, _TURNS)
+            name: turns * size / self._time(kernel, None, grid)
             for name, (kernel, size) in self._peaks.items()
         }
 
-    def bandwidth(self, size: int, streams: int) -> float:
-        """Bytes a second, from a buffer of `size` that each thread reads its share of in so many streams."""
-        parts = self._pool.threads * streams
+    def bandwidths(self, size: int) -> dict[int, float]:
+        """Bytes a second from a buffer of `size`, for each number of streams that a thread reads at once."""
+        self._read(size, STREAMS[-1], WARM_UP_TOKENS)  # the warm-up that generation has
+        return {streams: self._read(size, streams, _READS) for streams in STREAMS}
+
+    def _read(self, size: int, streams: int, runs: int) -> float:
+        parts = self._items * streams
         length = max(size // parts // _LINE, 1) * _LINE
         start = pointer(self._buffer)
         args = struct("Limit", buffer=start + -start % _LINE, streams=streams, length=length)
-        return parts * length / self._time("limit_read", args, 1)
+        grid = struct("Grid", rows=self._items, row_block=1, columns=1, column_block=1)
+        return runs * parts * length / self._time("limit_read", args, grid, runs)
 
-    def _time(self, kernel: str, args: Any, columns: int) -> float:
-        grid = struct("Grid", rows=self._pool.threads, row_block=1, columns=columns, column_block=columns)
+    def _time(self, kernel: str, args: Any, grid: Any, runs: int = 1) -> float:
         plan = Plan([Step("limit", grid, [(kernel, args)])], self._backend)
         began = time.perf_counter()
-        self._pool.run(plan.address)
+        for _ in range(runs):
+            self._pool.run(plan.address)
         return time.perf_counter() - began

@@ -15,6 +15,10 @@ def _cell(contest: Contest, entrant: Entrant, job: Job) -> str:
     return f"{speed:,.{int(speed < 100)}f} ±{spread(seconds):.0%} [{contest.share(entrant, job):.0%}]"
 
 
+def threads(count: int) -> str:
+    return f"{count} thread{'s' * (count > 1)}"
+
+
 def markdown(rows: list[list[str]]) -> str:
     """A table whose columns line up in a terminal too. The first row is its header."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -29,20 +33,20 @@ def table(contest: Contest) -> str:
     """Each entrant's speed and accuracy, and the machine's limits."""
     work = jobs(contest.config)
     headings = [f"{job.name}, {'tokens/s' if job.generates else 'ms'}" for job in work]
-    rows = [[f"{contest.threads} thread{'s' * (contest.threads > 1)}", *headings, "KL", "top token differs"]]
+    rows = [[threads(contest.threads), *headings, "KL", "top token differs"]]
     for entrant in contest.entrants:
         found = entrant.accuracy
         accuracy = [f"{found.kl:.2g}", f"{found.disagreement:.1%}"] if found else ["", ""]
         rows.append([entrant.name, *(_cell(contest, entrant, job) for job in work), *accuracy])
-    peaks = ", ".join(f"{name} {median(values) / 1e9:,.0f}" for name, values in contest.peaks.items())
-    sizes = sorted({size for size, _ in contest.reads})
-    reads = ", ".join(f"{contest.bandwidth(size) / 1e9:.1f} over {size / 1e6:,.0f} MB" for size in sizes)
+    peaks = ", ".join(f"{name} {median(values) / 1e9:,.0f}" for name, values in contest.all_peaks().items())
+    rates = {size: median(contest.bandwidth(size)) for size in sorted(contest.groups())}
+    reads = ", ".join(f"{rate / 1e9:.1f} over {size / 1e6:,.0f} MB" for size, rate in rates.items())
     return f"{markdown(rows)}\n\nPeak GFLOP/s: {peaks}. Read bandwidth in GB/s: {reads}."
 
 
 LEGEND = (
-    "Medians, ± half the range. In brackets: a pass's share of the fp32 peak, and generation's share of\n"
-    "the bandwidth. Accuracy is against gpt2asm in fp32."
+    "Medians, ± half the interquartile range. In brackets: a pass's share of the fp32 peak, and\n"
+    "generation's share of the bandwidth in the same turn. Accuracy is against gpt2asm in fp32."
 )
 
 
@@ -50,7 +54,7 @@ def data(contest: Contest) -> dict[str, Any]:
     """Every measurement, for JSON."""
     return {
         "threads": contest.threads,
-        "peak_flops": contest.peaks,
+        "peak_flops": contest.all_peaks(),
         "reads": [
             {"bytes": size, "streams": streams, "bytes_per_second": values}
             for (size, streams), values in contest.reads.items()

@@ -48,9 +48,10 @@ def run(options: argparse.Namespace) -> None:
             contest.entrants.append(Entrant(mode.engine, mode.precision, time, accuracy))
         limits = Limits(fp32._engine().backend, fp32.threads, 4 * jobs.matrix_weights(config), amx=has_amx())
         stack.callback(limits.close)
-        with progress_bar("timing", rounds, "round") as advance:
-            for _ in range(rounds):
-                contest.run_round(limits)
+        turns = contest.turns(rounds)
+        with progress_bar("timing", len(turns), "turn") as advance:
+            for job in turns:
+                contest.take_turn(job, limits)
                 advance()
     if options.json:
         print(json.dumps({"backend": fp32.backend, **report.data(contest)}))

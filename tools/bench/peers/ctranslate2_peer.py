@@ -1,31 +1,57 @@
-"""CTranslate2, from its own converter."""
+"""CTranslate2, on the model that its own converter would write. It quantises to int8 as it loads."""
 
-import json
-import os
 import tempfile
-from pathlib import Path
 from typing import Any
-
-os.environ.setdefault("CT2_USE_EXPERIMENTAL_PACKED_GEMM", "1")  # its guide's advice for one core
 
 import ctranslate2
 import numpy as np
+
+from gpt2asm._formats import open_checkpoint
+from gpt2asm._weights import Linear, Norm, Weights
+
+
+def _write(weights: Weights, folder: str) -> None:
+    def fill(part: Any, layer: Linear | Norm) -> None:
+        if isinstance(layer, Linear):
+            part.weight, part.bias = layer.weight.T, layer.bias
+        else:
+            part.gamma, part.beta = layer.gain, layer.bias
+
+    config, specs = weights.config, ctranslate2.specs
+    spec = specs.TransformerDecoderModelSpec.from_config(
+        config.n_layer, config.n_head, activation=specs.Activation.GELUTanh
+    )
+    decoder = spec.decoder
+    decoder.embeddings.weight, decoder.scale_embeddings = weights.wte, False
+    decoder.position_encodings.encodings, decoder.projection.weight = weights.wpe, weights.head
+    fill(decoder.layer_norm, weights.lnf)
+    for theirs, block in zip(decoder.layer, weights.blocks, strict=True):
+        fill(theirs.self_attention.layer_norm, block.ln1)
+        fill(theirs.self_attention.linear[0], block.qkv)
+        fill(theirs.self_attention.linear[1], block.attproj)
+        fill(theirs.ffn.layer_norm, block.ln2)
+        fill(theirs.ffn.linear_0, block.fc)
+        fill(theirs.ffn.linear_1, block.fcproj)
+    spec.register_vocabulary(list(map(str, range(config.vocab_size))))  # each token is spelt as its id
+    spec.config.bos_token = spec.config.eos_token = spec.config.unk_token = str(config.eot_token)
+    spec.config.layer_norm_epsilon = config.layer_norm_epsilon
+    spec.validate()
+    spec.optimize()
+    spec.save(folder)
 
 
 class Peer:
     def __init__(self, model: str, precision: str, threads: int) -> None:
         kind = {"fp32": "float32", "int8": "int8"}[precision]
         with tempfile.TemporaryDirectory() as folder:
-            ctranslate2.converters.TransformersConverter(model).convert(folder, force=True)
-            self._spellings = json.loads(Path(folder, "vocabulary.json").read_bytes())
+            _write(open_checkpoint(model).read(), folder)
             self._generator = ctranslate2.Generator(folder, compute_type=kind, intra_threads=threads)
 
     def logits(self, ids: list[int]) -> Any:
         return np.asarray(self._generator.forward_batch([ids]))[0]
 
     def generate(self, first: int, count: int) -> list[int]:
-        settings = {"max_length": count, "end_token": [], "include_prompt_in_result": False}
-        tokens: list[int] = self._generator.generate_batch([[self._spellings[first]]], **settings)[
-            0
-        ].sequences_ids[0]
-        return tokens
+        (result,) = self._generator.generate_batch(
+            [[str(first)]], max_length=count, end_token=[], include_prompt_in_result=False
+        )
+        return list(result.sequences_ids[0])

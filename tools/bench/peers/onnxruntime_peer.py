@@ -1,29 +1,28 @@
 """A graph of ONNX Runtime's fused operators, with a KV cache that is updated in place. int8 is dynamic."""
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
-from onnx import TensorProto, helper, numpy_helper
-from onnxruntime.quantization import QuantType, quantize_dynamic
+from onnx import TensorProto, helper
 
 from gpt2asm._formats import open_checkpoint
-from gpt2asm._weights import Linear, Norm, Weights
+from gpt2asm._weights import Floats, Linear, Norm, Weights
+from tools.bench.peers import Stepper, quantize
 
 FUSED = "com.microsoft"
 
 
-def _graph(weights: Weights) -> Any:
+def _graph(weights: Weights, precision: str) -> tuple[bytes, dict[str, Any]]:
+    """The model, and the tensors that it names. They stay outside it, since protobuf is slow to copy them."""
     config = weights.config
     nodes: list[Any] = []
-    constants: list[Any] = []
+    constants: dict[str, Any] = {}
 
     def constant(array: Any) -> str:
-        constants.append(numpy_helper.from_array(np.ascontiguousarray(array), f"c{len(constants)}"))
-        return str(constants[-1].name)
+        name = f"c{len(constants)}"
+        constants[name] = np.ascontiguousarray(array)
+        return name
 
     def node(operator: str, *inputs: str, also: tuple[str, ...] = (), **attributes: Any) -> str:
         name = f"n{len(nodes)}"
@@ -31,45 +30,31 @@ def _graph(weights: Weights) -> Any:
         return name
 
     def norm(x: str, layer: Norm) -> str:
-        return node(
-            "LayerNormalization",
-            x,
-            constant(layer.gain),
-            constant(layer.bias),
-            epsilon=config.layer_norm_epsilon,
-        )
+        gain, bias = constant(layer.gain), constant(layer.bias)
+        return node("LayerNormalization", x, gain, bias, epsilon=config.layer_norm_epsilon)
+
+    def product(x: str, weight: Floats, *bias: str) -> str:
+        if precision == "int8":
+            stored, scales = map(constant, quantize(weight))
+            return node("DynamicQuantizeMatMul", x, stored, scales, "", *bias, domain=FUSED)
+        x = node("MatMul", x, constant(weight))
+        return node("Add", x, *bias) if bias else x
 
     def linear(x: str, layer: Linear) -> str:
-        return node("Add", node("MatMul", x, constant(layer.weight)), constant(layer.bias))
+        return product(x, layer.weight, constant(layer.bias))
 
-    x = node(
-        "Add",
-        node("Gather", constant(weights.wte), "ids"),
-        node("Gather", constant(weights.wpe), "positions"),
-    )
+    tokens = node("Gather", constant(weights.wte), "ids")
+    x = node("Add", tokens, node("Gather", constant(weights.wpe), "positions"))
     heads = {"num_heads": config.n_head, "kv_num_heads": config.n_head, "domain": FUSED}
     for i, block in enumerate(weights.blocks):
-        inputs = (
-            linear(norm(x, block.ln1), block.qkv),
-            "",
-            "",
-            f"past{2 * i}",
-            f"past{2 * i + 1}",
-            "last",
-            "total",
-        )
-        attended = node(
-            "GroupQueryAttention", *inputs, also=(f"present{2 * i}", f"present{2 * i + 1}"), **heads
-        )
+        past, present = ((f"{name}{2 * i}", f"{name}{2 * i + 1}") for name in ("past", "present"))
+        qkv = linear(norm(x, block.ln1), block.qkv)
+        attended = node("GroupQueryAttention", qkv, "", "", *past, "last", "total", also=present, **heads)
         x = node("Add", x, linear(attended, block.attproj))
-        x = node(
-            "Add",
-            x,
-            linear(node("FastGelu", linear(norm(x, block.ln2), block.fc), domain=FUSED), block.fcproj),
-        )
-    nodes.append(
-        helper.make_node("MatMul", [norm(x, weights.lnf), constant(weights.head.T)], ["logits"], "head")
-    )
+        hidden = node("FastGelu", linear(norm(x, block.ln2), block.fc), domain=FUSED)
+        x = node("Add", x, linear(hidden, block.fcproj))
+    product(norm(x, weights.lnf), weights.head.T)
+    nodes[-1].output[0] = "logits"
 
     value, caches = helper.make_tensor_value_info, range(2 * config.n_layer)
     shape = [1, config.n_head, config.context_length, config.head_size]
@@ -78,35 +63,31 @@ def _graph(weights: Weights) -> Any:
     given += [value(f"past{i}", TensorProto.FLOAT, shape) for i in caches]
     results = [value("logits", TensorProto.FLOAT, [1, "tokens", config.vocab_size])]
     results += [value(f"present{i}", TensorProto.FLOAT, shape) for i in caches]
+    graph = helper.make_graph(nodes, "gpt2", given, results)
+    for name, array in constants.items():
+        kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+        tensor = graph.initializer.add(name=name, data_type=kind, dims=array.shape)
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=name)
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid(FUSED, 1)]
-    return helper.make_model(
-        helper.make_graph(nodes, "gpt2", given, results, constants), opset_imports=opsets, ir_version=10
-    )
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString(), constants
 
 
-class Peer:
+class Peer(Stepper):
     def __init__(self, model: str, precision: str, threads: int) -> None:
         weights = open_checkpoint(model).read()
-        self._config = config = weights.config
+        config, wrap = weights.config, onnxruntime.OrtValue.ortvalue_from_numpy
+        graph, constants = _graph(weights, precision)
+        self._constants = list(map(wrap, constants.values()))
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "gpt2.onnx")
-            onnx.save(_graph(weights), path)
-            if precision == "int8":
-                extra = {"DefaultTensorType": TensorProto.FLOAT}
-                quantize_dynamic(
-                    path, path, ["MatMul"], per_channel=True, weight_type=QuantType.QInt8, extra_options=extra
-                )
-            self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        self._binding, self._out = (
-            self._session.io_binding(),
-            np.zeros((config.context_length, config.vocab_size), "f4"),
-        )
-        self._caches = np.zeros(
-            (2 * config.n_layer, 1, config.n_head, config.context_length, config.head_size), "f4"
-        )
-        for i, cache in enumerate(map(onnxruntime.OrtValue.ortvalue_from_numpy, self._caches)):
+        options.add_external_initializers(list(constants), self._constants)
+        self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        self._binding = self._session.io_binding()
+        self._out = np.zeros((config.context_length, config.vocab_size), np.float32)
+        shape = (2 * config.n_layer, 1, config.n_head, config.context_length, config.head_size)
+        self._caches = np.zeros(shape, np.float32)
+        for i, cache in enumerate(map(wrap, self._caches)):
             self._binding.bind_ortvalue_input(f"past{i}", cache)
             self._binding.bind_ortvalue_output(f"present{i}", cache)
 
@@ -123,9 +104,3 @@ class Peer:
         self._binding.bind_output("logits", "cpu", 0, np.float32, [1, *out.shape], out.ctypes.data)
         self._session.run_with_iobinding(self._binding)
         return out
-
-    def generate(self, first: int, count: int) -> list[int]:
-        tokens = [first]
-        for seen in range(count):
-            tokens.append(int(self.logits(tokens[-1:], seen).argmax()))
-        return tokens[1:]

@@ -8,6 +8,7 @@ import openvino.opset13 as op
 
 from gpt2asm._formats import open_checkpoint
 from gpt2asm._weights import Floats, Linear, Norm, Weights
+from tools.bench.peers import Stepper, quantize
 
 
 def _graph(weights: Weights, precision: str) -> Any:
@@ -26,10 +27,10 @@ def _graph(weights: Weights, precision: str) -> Any:
     def product(x: Any, weight: Floats) -> Any:
         if precision == "fp32":
             return op.matmul(x, constant(weight.T), False, True)
-        scales = np.abs(weight.T).max(axis=1, keepdims=True) / np.float32(127)
-        stored = op.convert(constant((np.rint(weight.T / scales) + 128).astype(np.uint8)), np.float32)
-        zero = op.convert(constant(np.full(scales.shape, 128, np.uint8)), np.float32)
-        return op.matmul(x, op.multiply(op.subtract(stored, zero), constant(scales)), False, True)
+        signed, scales = quantize(weight)
+        stored = op.convert(constant(signed.T.view(np.uint8) ^ 128), np.float32)
+        zero = op.convert(constant(np.full((len(scales), 1), 128, np.uint8)), np.float32)
+        return op.matmul(x, op.multiply(op.subtract(stored, zero), constant(scales[:, None])), False, True)
 
     def linear(x: Any, layer: Linear) -> Any:
         return op.add(product(x, layer.weight), constant(layer.bias))
@@ -55,7 +56,7 @@ def _graph(weights: Weights, precision: str) -> Any:
     return openvino.Model([logits], sinks, [ids, positions, beam])
 
 
-class Peer:
+class Peer(Stepper):
     def __init__(self, model: str, precision: str, threads: int) -> None:
         settings: dict[str, Any] = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
         if precision == "fp32":
@@ -68,9 +69,3 @@ class Peer:
             self._request.reset_state()
         given = [np.array([ids]), np.arange(seen, seen + len(ids))[None], np.zeros(1, np.int32)]
         return self._request.infer(given, share_outputs=True)[0][0]
-
-    def generate(self, first: int, count: int) -> list[int]:
-        tokens = [first]
-        for seen in range(count):
-            tokens.append(int(self.logits(tokens[-1:], seen).argmax()))
-        return tokens[1:]
