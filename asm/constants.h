@@ -73,6 +73,9 @@ signs    SIGNS_8, 8
 constant INT8_LIMIT,     0x42fe0000     // 127
 constant INT8_FLOOR,     0x1f800000     // 2^-64: the least that a row's largest magnitude is taken to be
 constant INT8_OFFSET,    128            // an integer
+constant BYTES_1,        0x01010101
+constant WORDS_1,        0x00010001
+constant WORDS_128,      0x00800080
 
 // log(s) for the loss, in float64, where s = 2^e m and 1 <= m < 2:
 //   z = (m - 1) / (m + 1),  log(s) = e ln 2 + 2 (z + z^3 / 3 + ... + z^LOG_ORDER / LOG_ORDER)

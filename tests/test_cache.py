@@ -282,10 +282,10 @@ def test_the_layout_number_changes_with_the_layout(weights):
     digest = hashlib.sha256()
     widths = {name[:-7]: tensor.shape[1] for name, tensor in packed_tensors(weights) if "panels" in name}
     moments = {name: Moments(*np.arange(2 * n, dtype=np.float32).reshape(2, n)) for name, n in widths.items()}
-    for layout in "f32", "f16", "f16x32", "int8x4", "int8x8", "int8-winograd", "int8-vnni":
+    for layout in "f32", "f16", "f16x32", "int8x4", "int8x8", "int8-unsigned", "int8-vnni":
         for name, tensor in packed_tensors(weights, layout, moments if "int8" in layout else None):
             digest.update(f"{name} {tensor.shape}".encode() + tensor.tobytes())
-    assert (_packing._LAYOUT, digest.hexdigest()[:16]) == (1, "46c0890ed4a59bf3")
+    assert (_packing._LAYOUT, digest.hexdigest()[:16]) == (1, "4853c4ae720c17bd")
 
 
 def test_a_hub_model_that_was_used_once_needs_no_network(weights, backend, tmp_path):

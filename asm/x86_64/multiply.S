@@ -3,12 +3,15 @@
 // void multiply(const Product *product)
 //   Takes the panels in order, and sweeps each down all the rows, so that a panel comes from memory once
 //   and from the cache afterwards. Meanwhile the tiles prefetch the panel that comes next.
+//   A single row uses each weight once, so it waits for memory, which is fastest in a few long streams. Its
+//   panels are cut into four runs, and the stream tile takes one from each, side by side.
 //   Needs at least one row. With no panels it does nothing.
 #include "x86_64/tile.h"
 
 #define table  rbp                      // the tiles in use, indexed by their rows
 #define done   r14                      // panels finished
 #define row    r15                      // rows finished in this sweep
+#define run    r15                      // before any sweep: the panels in one of a single row's runs
 #define HEIGHT [rsp]                    // of the tallest tile
 #define WIDTH  [rsp + 8]                // panels in this sweep
 
@@ -22,6 +25,31 @@
 function multiply
         prologue saved=6, locals=16
         mov     product, rdi
+        xor     r14d, r14d
+        cmp     qword ptr [product + Product_rows], 1
+        jne     L(pace)
+
+        mov     run, [product + Product_panel_count]
+        shr     run, 2
+        jz      L(pace)
+        mov     panel_gap, run
+        imul    panel_gap, [product + Product_panel_stride]
+        imul    sum_gap, run, 64
+L(stream):
+        imul    target, done, 64
+        mov     start, target
+        add     target, [product + Product_out]
+        add     start, [product + Product_start]
+        mov     in0, [product + Product_input]
+        locate  panel, done, Product_panels, Product_panel_stride
+        mov     rax, [product + Product_tiles]
+        call    qword ptr [rax + Tiles_wide]
+        inc     done
+        cmp     done, run
+        jb      L(stream)
+        shl     done, 2                         // up to three panels are left for the narrow tile
+
+L(pace):
         mov     rcx, [product + Product_tiles]
         mov     rcx, [rcx + Tiles_height]
         mov     HEIGHT, rcx
@@ -36,7 +64,6 @@ function multiply
         mov     pace, 64                        // so that one sweep prefetches one panel ...
         cmp     rax, pace
         cmovb   pace, rax                       // ... or, if it is short, as much as it can with no gaps
-        xor     r14d, r14d
         jmp     L(more_panels)
 
 L(sweep):                                       // rax = panels left

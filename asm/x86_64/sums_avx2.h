@@ -49,9 +49,9 @@
 .endm
 
 .macro load_wide_sums
-        each_line WIDE_PANELS, load_line, 64
+        each_line WIDE_PANELS, load_line, sum_gap
 .endm
 
 .macro store_wide_sums
-        each_line WIDE_PANELS, store_line, 64
+        each_line WIDE_PANELS, store_line, sum_gap
 .endm

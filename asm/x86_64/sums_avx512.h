@@ -10,6 +10,8 @@
 
 #include "x86_64/tile.h"
 
+#define sum_gap3 in3                    // 3 * sum_gap, in a stream tile, which has no fourth row
+
 // Apply `op` to the first `rows` rows. It gets the row's address, its four registers, `panels` and `extra`.
 .macro each_row rows, panels, op, extra
         \op     ROW0, zmm8, zmm9, zmm10, zmm11, \panels, \extra
@@ -34,7 +36,11 @@
 // its offset in a row of floats, and `extra`.
 .macro each_panel a, b, c, d, panels, op, extra=0
         \op     \a, zmm0, PANEL0, 0, \extra
-    .if \panels > 1
+    .if \panels > 1 && tile_rows == 1
+        \op     \b, zmm1, PANEL1, sum_gap, \extra
+        \op     \c, zmm2, PANEL2, sum_gap*2, \extra
+        \op     \d, zmm3, PANEL3, sum_gap3, \extra
+    .elseif \panels > 1
         \op     \b, zmm1, PANEL1, 64, \extra
         \op     \c, zmm2, PANEL2, 128, \extra
         \op     \d, zmm3, PANEL3, 192, \extra
@@ -57,4 +63,20 @@
 .macro store_row input, a, b, c, d, panels, unused
         each_panel \a, \b, \c, \d, \panels, store_sum
         add     target, [product + Product_out_stride]
+.endm
+
+// A tile: `first` for each row, then `loop` over `step`, then `last` for each row.
+.macro tile name, rows, panels, first, loop, step, last
+        .set    tile_rows, \rows
+function \name
+        find_rows
+        find_panels \rows
+    .if \rows == 1
+        lea     sum_gap3, [sum_gap + sum_gap * 2]
+    .endif
+        each_row \rows, \panels, \first, 0
+        \loop   \step, \rows, \panels
+        each_row \rows, \panels, \last, 0
+        ret
+endfunc
 .endm

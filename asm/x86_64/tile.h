@@ -15,6 +15,12 @@
 #define coming       r12                // the weights to be used next; a tile of many rows moves it on ...
 #define pace         r13                // ... by this many bytes for each STRETCH that it consumes
 
+// The wide tile of one row is a *stream* tile. Its panels are not neighbours, and it gets these instead.
+#define panel_gap    r12                // preserved: bytes from one of its panels to the next
+#define sum_gap      r13                // preserved: likewise in `start` and `out`
+
+#define STREAM_AHEAD 384                // bytes by which it prefetches. Past 768, Zen 3 slows down again
+
 // A tile's own registers.
 #define left         r8                 // depth still to go
 #define in_stride    r9
@@ -41,8 +47,12 @@
         add     in3, in_stride
 .endm
 
-.macro find_panels
+.macro find_panels rows
+    .if \rows == 1
+        mov     panel_stride, panel_gap
+    .else
         mov     panel_stride, [product + Product_panel_stride]
+    .endif
         lea     panel3, [PANEL2]
         add     panel3, panel_stride
 .endm
@@ -60,8 +70,7 @@
 .endm
 
 // Ask for a line of the next panels. Between them, the tiles of one sweep fetch all of the next sweep's
-// weights into the L2 cache, at an even rate. A single row of four panels is four plain streams, and there
-// the hardware prefetcher does better alone.
+// weights into the L2 cache, at an even rate.
 .macro prefetch_coming rows, panels
     .if \panels == 1
         prefetcht1 [coming]
@@ -77,6 +86,15 @@
     .endif
 .endm
 
+// In a stream tile that has come to a new line, `at` bytes from the cursors, ask for a later one of each stream.
+.macro prefetch_streams rows, panels, at
+    .if \rows == 1 && \panels > 1 && (\at) % 64 == 0
+      .irp stream, PANEL0, PANEL1, PANEL2, PANEL3
+        prefetcht0 [\stream + \at + STREAM_AHEAD]
+      .endr
+    .endif
+.endm
+
 // A floating-point tile's loop over k. `step` does one k, and gets `rows` and k's offset from the cursors.
 // `weight_bytes` is 4 or 2.
 .macro float_loop step, rows, panels
@@ -86,6 +104,7 @@
 1:      prefetch_coming \rows, \panels
     .irp k, 0, 1, 2, 3, 4, 5, 6, 7
       .if \k < 16 / weight_bytes
+        prefetch_streams \rows, \panels, 16*weight_bytes*\k
         \step   \rows, \k
       .endif
     .endr
@@ -101,15 +120,16 @@
 4:
 .endm
 
-// An int8 tile's loop, where `step` does four k and an input has `input_bytes`. It leaves the cursors at
-// the trailers of the rows and of the panels.
-.macro int8_loop step, rows, panels, input_bytes
+// An int8 tile's loop, where `step` does four k. It leaves the cursors at the trailers of the rows and of
+// the panels.
+.macro int8_loop step, rows, panels
         .p2align 5
 1:      prefetch_coming \rows, \panels
     .irp quad, 0, 1, 2, 3
+        prefetch_streams \rows, \panels, 64*\quad
         \step   \rows, \quad
     .endr
-        advance \rows, 16*\input_bytes, \panels, STRETCH
+        advance \rows, 16, \panels, STRETCH
         sub     left, 16
         jnz     1b
 .endm

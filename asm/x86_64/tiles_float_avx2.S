@@ -53,7 +53,7 @@ endfunc
 function stream_\kind\()_avx2_1
         load_wide_sums
         find_rows
-        find_panels
+        find_panels 1
         float_loop wide_k, 1, WIDE_PANELS
         store_wide_sums
         ret

@@ -26,22 +26,11 @@
         narrow_k \rows, \k, WIDE_PANELS
 .endm
 
-.macro tile name, step, rows, panels
-function \name
-        each_row \rows, \panels, load_row, 0
-        find_rows
-        find_panels
-        float_loop \step, \rows, \panels
-        each_row \rows, \panels, store_row, 0
-        ret
-endfunc
-.endm
-
 .macro float_tiles kind, bytes
         .set    weight_bytes, \bytes
     .irp rows, 1, 2, 3, 4, 5, 6
-        tile    narrow_\kind\()_avx512_\rows, narrow_k, \rows, 1
-        tile    wide_\kind\()_avx512_\rows, wide_k, \rows, WIDE_PANELS
+        tile    narrow_\kind\()_avx512_\rows, \rows, 1, load_row, float_loop, narrow_k, store_row
+        tile    wide_\kind\()_avx512_\rows, \rows, WIDE_PANELS, load_row, float_loop, wide_k, store_row
     .endr
         export_tiles tiles_\kind\()_avx512, 6, narrow_\kind\()_avx512, ANY_ROWS, wide_\kind\()_avx512
 .endm

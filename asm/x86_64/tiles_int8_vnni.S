@@ -50,20 +50,9 @@
         narrow_quad \rows, \quad, WIDE_PANELS
 .endm
 
-.macro tile name, step, rows, panels
-function \name
-        each_row \rows, \panels, clear_row, 0
-        find_rows
-        find_panels
-        int8_loop \step, \rows, \panels, 1
-        each_row \rows, \panels, finish_row, 0
-        ret
-endfunc
-.endm
-
 .irp rows, 1, 2, 3, 4, 5, 6
-        tile    narrow_int8_vnni_\rows, narrow_quad, \rows, 1
-        tile    wide_int8_vnni_\rows, wide_quad, \rows, WIDE_PANELS
+        tile    narrow_int8_vnni_\rows, \rows, 1, clear_row, int8_loop, narrow_quad, finish_row
+        tile    wide_int8_vnni_\rows, \rows, WIDE_PANELS, clear_row, int8_loop, wide_quad, finish_row
 .endr
 
         export_tiles tiles_int8_vnni, 6, narrow_int8_vnni, ANY_ROWS, wide_int8_vnni

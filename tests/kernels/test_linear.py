@@ -128,12 +128,12 @@ def test_quantising_rows_of_zeros_and_of_extreme_sizes(mode, scheme):
 def test_matmul(mode, scheme, rows):
     """Either side of one tile and of two, up to the tallest. Few rows may take wide tiles."""
     for count in rows:
-        for panels in (1, 3, 4, 5, 9) if count == 1 else (5 if count < 8 else 1,):
+        for panels in (1, 3, 4, 5, 9, 15, 24) if count == 1 else (5 if count < 8 else 1,):
             check_matmul(mode, Matmul(scheme, count, 16 * panels, 64, column=64 * (count % 4 == 1)))
 
 
 def test_matmul_of_deep_tall_and_ragged_blocks(mode, scheme):
-    sliced = (1, 64, 1280), (7, 16, 1280)
+    sliced = (1, 64, 1280), (1, 144, 1280), (7, 16, 1280)
     for shape in *sliced, (1, 81, 192), (7, 1, 192), (3, 63, 128), (2, 384, 64), (mode[0].row_block, 16, 64):
         check_matmul(mode, Matmul(scheme, *shape, column=0))
 
@@ -151,6 +151,25 @@ def test_no_int8_sum_saturates(mode, scheme, rows, columns):
     out = check_matmul(mode, case)
     same_bits(out, exact_and_bound(case)[0].astype(np.float32))
     assert out.max() == -out.min() == 127 * 127 * case.depth
+
+
+@only("int8")
+@pytest.mark.parametrize(("rows", "columns"), [(1, 128), (7, 16)])
+def test_no_int8_sum_saturates_where_a_pair_of_inputs_just_fits_16_bits(mode, scheme, rows, columns):
+    """Neighbours add up to 127, 128, 129 and 130, of either sign, against the largest weights."""
+    case = Matmul(scheme, rows, columns, 128, column=0)
+    pairs = [
+        (sign * first, sign * (total - first))
+        for sign in (1, -1)
+        for total in range(127, 131)
+        for first in (3, 64, 65, 127)
+    ]
+    wanted = np.stack([np.roll(np.ravel(pairs), 2 * row) for row in range(rows)])
+    plain(case)[:] = (wanted @ HADAMARD / 64)[:, None]
+    signs = np.where(np.repeat(np.tile(wanted[0], 2)[::2], 2) < 0, -1, 1)[:, None]  # so that no errors cancel
+    case.inputs["weight"][:] = 127 * signs * np.where(np.arange(columns) % 2, -1, 1)
+    case.inputs["scales"][:], case.inputs["bias"][:] = 1, 0
+    assert (check_matmul(mode, case) == np.tile(wanted, 2) @ case.inputs["weight"].astype(int)).all()
 
 
 @only("f16", "narrow")

@@ -2,8 +2,9 @@
 //
 // gpt2asm_round_half_<tier> and gpt2asm_quantise_<tier> compute what arm64/convert.S describes. A quantised
 // row has the form that its tier's int8 tiles read:
-//   AVX2      int16 values; the scale; and as an int32, the sum over each four values of q0 q2 + q1 q3
+//   AVX2      as x86_64/spills.h describes
 //   AVX-512   each value + 128, as an unsigned byte; and the scale
+#include "x86_64/spills.h"
 #include "x86_64/tiered/kernel.h"
 
 #define source   r8
@@ -103,11 +104,95 @@ endfunc
         vpmaxsd \largest, \largest, \x
 .endm
 
+// `round_row` writes a row from the scratch, with 127 / its largest magnitude in m6 and its scale in xmm7.
+
+.macro round_to_integers into, at=0
+        vmulps  \into, m6, [scratch + 4 * index + \at]
+        vcvtps2dq \into, \into
+.endm
+
+#if VECTOR == 32
+#define spill   r8                      // in place of `source`: the end of the list
+#define pending r10d                    // in place of `centre`: a bit for each four of m2 that has to go on it
+
+// m0 = the next 32 values, as bytes.
+.macro round_to_bytes
+        round_to_integers m0
+        round_to_integers m1, 32
+        round_to_integers m2, 64
+        round_to_integers m3, 96
+        vpackssdw m0, m0, m1
+        vpackssdw m2, m2, m3
+        vpacksswb m0, m0, m2
+        vpermq  m0, m0, 0xd8                    // packing works within each half of a register
+        vpshufd m0, m0, 0xd8
+.endm
+
+// Add each four of m2 that are not all zero to the list. Clobbers r11 and the start of the scratch.
+.macro list_spills
+        vpcmpeqd m1, m2, m15
+        vmovmskps pending, m1
+        xor     pending, 0xff
+        jz      2f
+        vmovdqa [scratch], m2
+1:      tzcnt   r11d, pending
+        vmovd   xmm1, dword ptr [scratch + 4 * r11]
+        vmovd   dword ptr [spill + Spill_values], xmm1
+        lea     r11, [index + 4 * r11]          // their first k
+        sub     r11, CHANNELS
+        shl     r11, 4
+        mov     [spill + Spill_place], r11d
+        add     spill, Spill_size
+        lea     r11d, [r10 - 1]
+        and     pending, r11d
+        jnz     1b
+2:
+.endm
+
+.macro round_row
+        mov     spill, CHANNELS
+        lea     spill, [target + spill + Trailer_size]
+        vmovdqa m4, CONSTANT(BYTES_1)
+        vmovdqa m5, CONSTANT(WORDS_128)
+        zero16                                  // m14 adds up the excess, and m15 stays zero
+L(round):
+        round_to_bytes
+        vpmaddubsw m1, m4, m0                   // q0 + q1
+        vpmaddwd m2, m1, m5
+        vpaddd  m14, m14, m2
+        vpabsw  m1, m1
+        vpcmpgtw m1, m1, m5
+        vpsllw  m1, m1, 8                       // the second byte of each unsafe pair
+        vpand   m2, m1, m0
+        vpandn  m0, m1, m0
+        vmovdqu [target + index], m0
+        list_spills
+        repeat_across_row L(round), 32
+
+        add     target, index
+        fold16  vpaddd
+        vmovss  dword ptr [target + Trailer_scale], xmm7
+        vmovss  dword ptr [target + Trailer_excess], xmm0
+        sub     spill, target
+        sub     spill, Trailer_size
+        mov     [target + Trailer_spill_bytes], spill
+.endm
+#else
+.macro round_row
+L(round):
+        round_to_integers m0
+        vpaddd  m0, m0, CONSTANT(INT8_OFFSET)
+        vpmovdb [target + index], m0
+        repeat_across_row L(round), 16
+        vmovss  dword ptr [target + index], xmm7
+.endm
+#endif
+
 function TIERED(quantise), export=1
-        mov     centre, [args + Convert_centre]
-        mov     smooth, [args + Convert_smooth]
 L(next):
         find_row
+        mov     centre, [args + Convert_centre]
+        mov     smooth, [args + Convert_smooth]
         vmovaps m14, CONSTANT(INT8_FLOOR)
         vmovaps m15, m14
 L(rotate):
@@ -130,32 +215,7 @@ L(rotate):
         vdivss  xmm7, xmm0, xmm1                // the row's scale
         vbroadcastss m6, xmm6
         xor     eax, eax
-#if VECTOR == 32
-        zero16
-L(round):
-        vmulps  m0, m6, [scratch + 4 * index]
-        vmulps  m1, m6, [scratch + 4 * index + 32]
-        vcvtps2dq m0, m0
-        vcvtps2dq m1, m1
-        vpackssdw m0, m0, m1
-        vpermq  m0, m0, 0xd8                    // packing works within each half of a register
-        vmovdqu [target + 2 * index], m0
-        vpsrlq  m1, m0, 32                      // q2 and q3 beside q0 and q1, and zeros beside themselves
-        vpmaddwd m0, m0, m1
-        vpaddd  m14, m14, m0
-        repeat_across_row L(round), 16
-        fold16  vpaddd
-        vmovss  dword ptr [target + 2 * index], xmm7
-        vmovss  dword ptr [target + 2 * index + 4], xmm0
-#else
-L(round):
-        vmulps  m0, m6, [scratch + 4 * index]
-        vcvtps2dq m0, m0
-        vpaddd  m0, m0, CONSTANT(INT8_OFFSET)
-        vpmovdb [target + index], m0
-        repeat_across_row L(round), 16
-        vmovss  dword ptr [target + index], xmm7
-#endif
+        round_row
         next_row L(next)
         vzeroupper
         ret

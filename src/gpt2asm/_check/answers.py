@@ -42,6 +42,7 @@ def scheme_cases(scheme: Scheme) -> Iterator[Case]:
         yield linear.Convert(scheme, 4, 128)
     for rows in *range(1, _TILE_ROWS + 1), 17:
         yield linear.Matmul(scheme, rows, _EVERY_WIDTH, depth=64, column=64 * (rows == 1))
+    yield linear.Matmul(scheme, 1, 208, depth=64)  # on x86-64, four streams of three panels, and one over
     yield linear.Matmul(scheme, 2, 16, depth=1280, column=0)  # floats take it in two slices
 
 

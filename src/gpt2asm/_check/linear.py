@@ -29,7 +29,15 @@ def _places(scheme: Scheme, out: Array, row: int, depth: int) -> list[Array]:
     if scheme.layout == "int8x8":  # rows come in pairs
         pair, which = out.reshape(len(out) // 2, -1)[row // 2], row % 2
         return [pair[: 2 * depth].reshape(-1, 2, _RUN)[:, which], pair[2 * depth :][4 * which :][:4]]
-    return [out[row, :depth], out[row, depth : depth + 4]]  # four elements: as int16, a total too
+    return [out[row, :depth], out[row, depth:] if scheme.spills else out[row, depth : depth + 4]]
+
+
+def _spilt(trailer: Array, depth: int) -> Array:
+    """The values on a row's list, each in its own place. asm/x86_64/spills.h has the form."""
+    words, fours = trailer.view(np.int32), np.zeros(depth // 4, np.int32)
+    places, values = words[4 : 4 + words[2] // 4].reshape(-1, 2).T
+    fours[places // (4 * LANES)] = values
+    return fours.view(np.int8)
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,9 @@ class _Rows(SchemeCase):
         source, depth = bench.rows(given["x"], first), given["x"].shape[1]
         if not scheme.convert:
             return source, [[row[:depth]] for row in source[first:]]
-        out = bench.blank(round_up(len(source), scheme.band or 2), depth + GROUP, dtype=scheme.input_type)
+        out = bench.blank(
+            round_up(len(source), scheme.band or 2), scheme.row_length(depth), dtype=scheme.input_type
+        )
         args = struct(
             "Convert",
             out=out,
@@ -92,6 +102,8 @@ class Convert(_Rows):
             return {"values": values}
         if self.scheme.input_type == "uint8":
             values -= 128
+        if self.scheme.spills:
+            values += [_spilt(row[1], self.channels) for row in places]
         return {"values": values, "scales": np.array([row[1].view(np.float32)[0] for row in places])}
 
 

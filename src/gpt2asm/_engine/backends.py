@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from gpt2asm._engine import cpu, library
+from gpt2asm._engine.memory import GROUP
 from gpt2asm._errors import InputError, UnsupportedError
 
 _SUFFIXES = ("_neon", "_amx", "_avx2", "_avx512")
@@ -23,6 +24,11 @@ class Scheme:
     band: int = 0  # if the conversion transposes, how many rows it takes together
     few: Scheme | None = None  # for passes of under half a band: the same weights, and the same bits
     mix: int = 0  # the percentage of channels that are narrow
+    spills: bool = False  # whether a converted row ends in a list, as asm/x86_64/spills.h describes
+
+    def row_length(self, channels: int) -> int:
+        """The elements of a converted row, with room for its scale and for the longest list."""
+        return (3 * channels if self.spills else channels) + GROUP
 
     def for_rows(self, rows: int) -> Scheme:
         """The scheme for a matmul of that many rows."""
@@ -40,6 +46,7 @@ class Backend:
     row_block: int  # the most rows in one item of a matmul: they stay in the L2 cache while panels go by
     proven: bool = True  # if not, it is used only after it gives its known answers: see _check/gate.py
     background: int = 0  # the percentage of a banded matmul that is offered to the efficiency cores
+    long_streams: bool = False  # whether a single row goes faster in wider items: see x86_64/multiply.S
 
     @property
     def tiles(self) -> dict[str, str]:
@@ -63,7 +70,8 @@ def _float_schemes(suffix: str) -> dict[str, Scheme]:
 
 
 def _x86(name: str, needs: frozenset[str], int8: Scheme, *, proven: bool = True) -> Backend:
-    return Backend(name, needs, name, _float_schemes(name) | {"int8": int8}, row_block=96, proven=proven)
+    schemes = _float_schemes(name) | {"int8": int8}
+    return Backend(name, needs, name, schemes, row_block=96, proven=proven, long_streams=True)
 
 
 def _arm(name: str, needs: set[str], **schemes: Scheme) -> Backend:
@@ -73,14 +81,14 @@ def _arm(name: str, needs: set[str], **schemes: Scheme) -> Backend:
 _AVX2 = frozenset({"avx2", "fma", "f16c"})
 _AVX512 = _AVX2 | {"avx512f", "avx512dq", "avx512bw", "avx512vl"}
 
-_WINOGRAD = Scheme("int8", "tiles_int8_avx2", "int8-winograd", "quantise_avx2", "int16")
+_SPILLING = Scheme("int8", "tiles_int8_avx2", "int8-unsigned", "quantise_avx2", "int8", spills=True)
 _VNNI = Scheme("int8", "tiles_int8_vnni", "int8-vnni", "quantise_avx512", "uint8")
 
 # Fastest first. Of two rows with one name, a CPU gets the first that it can run.
 BACKENDS = (
     _x86("avx512", _AVX512 | {"avx512vnni"}, _VNNI, proven=False),
-    _x86("avx512", _AVX512, _WINOGRAD, proven=False),
-    _x86("avx2", _AVX2, _WINOGRAD),
+    _x86("avx512", _AVX512, _SPILLING, proven=False),
+    _x86("avx2", _AVX2, _SPILLING),
     _arm(
         "neon-i8mm",
         {"i8mm", "fp16", "fhm"},

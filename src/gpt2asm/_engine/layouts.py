@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpt2asm._engine.memory import LANES
 
 Array = NDArray[Any]
-INT8_TRAILER = 8  # rows of 16 bytes after an int8 panel's weights: 16 scales, then 16 totals
+INT8_TRAILER = 8  # rows of 16 bytes after an int8 panel's weights: 16 scales, then 16 totals for VNNI
 
 
 def _panels(weight: Array, width: int = LANES) -> Array:
@@ -29,11 +29,6 @@ def _int8(weight: Array, scales: Array, run: int, totals: Array | None = None) -
     if totals is not None:
         out[:, depth + 4 :] = totals.view(np.int8).reshape(count, 4, LANES)
     return out
-
-
-def _winograd(weight: Array, scales: Array) -> Array:
-    fours = weight.reshape(-1, 2, 2, weight.shape[1]).astype(np.int16)
-    return _int8(weight, scales, 2, (fours[:, 0] * fours[:, 1]).sum(axis=(0, 1), dtype=np.int32))
 
 
 def _vnni(weight: Array, scales: Array) -> Array:
@@ -56,7 +51,7 @@ LAYOUTS: dict[str, Callable[..., Array]] = {
     "f16x32": lambda weight: _panels(weight.astype(np.float16), 2 * LANES),
     "int8x4": lambda weight, scales: _int8(weight, scales, 4),
     "int8x8": lambda weight, scales: _int8(weight, scales, 8),
-    "int8-winograd": _winograd,
+    "int8-unsigned": lambda weight, scales: _int8(weight ^ np.int8(-128), scales, 4),  # each + 128
     "int8-vnni": _vnni,
     **{f"f16-amx{mix}": functools.partial(_amx, mix=mix) for mix in range(101)},
 }

@@ -171,7 +171,7 @@ class Planner:
     def _conversion(self, name: str, source: Buffer, scheme: Scheme) -> list[Call]:
         if not scheme.convert:
             return []
-        out = self.work.converted(source, scheme.input_type)
+        out = self.work.converted(source, scheme)
         args = struct(
             "Convert",
             out=out,
@@ -189,7 +189,7 @@ class Planner:
         scheme = self.schemes[picked]
         block = 2 * GROUP if scheme.mix and not self.backend.background else GROUP  # three strips to one
         columns, block = (self.config.vocab_size, HEAD_CHUNK) if picked else (len(bias), block)
-        operand = self.work.converted(source, scheme.input_type) if scheme.convert else source
+        operand = self.work.converted(source, scheme) if scheme.convert else source
         args = struct(
             "Matmul",
             tiles=library.address(scheme.tiles),

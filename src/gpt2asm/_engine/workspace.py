@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt2asm._engine.backends import Backend
+from gpt2asm._engine.backends import Backend, Scheme
 from gpt2asm._engine.library import struct, struct_type
 from gpt2asm._engine.memory import GROUP, LANES, allocate, allocate_rows, round_up, row_floats
 from gpt2asm._engine.pack import attention_width
@@ -57,10 +57,11 @@ class Workspace:
         self.sampler = struct("Sampler", ids=config.vocab_size, coins=self.coins, tokens=self.tokens)
         self._converted: dict[int, NDArray[Any]] = {}
 
-    def converted(self, source: NDArray[Any], dtype: str) -> NDArray[Any]:
-        """Where the low-precision copy of a buffer goes. Each row has room for its scale."""
+    def converted(self, source: NDArray[Any], scheme: Scheme) -> NDArray[Any]:
+        """Where the low-precision copy of a buffer goes."""
         if (channels := source.shape[1] - LANES) not in self._converted:
-            self._converted[channels] = allocate((round_up(len(source), GROUP), channels + GROUP), dtype)
+            shape = round_up(len(source), GROUP), scheme.row_length(channels)
+            self._converted[channels] = allocate(shape, scheme.input_type)
         return self._converted[channels]
 
 
@@ -116,7 +117,9 @@ class Grids:
         self._size = (0, 0)
         for shape, grid in self._grids.items():
             grid.rows = count = picks if shape.picked else rows
-            across = math.ceil(shape.columns / shape.column_block)
+            widen = count == 1 and shape.column_block == GROUP and self._backend.long_streams
+            grid.column_block = self._stream_columns(shape.columns) if widen else shape.column_block
+            across = math.ceil(shape.columns / grid.column_block)
             grid.row_block = self._block_rows(max(count, 1), across, shape)
             items = across * math.ceil(count / grid.row_block)
             grid.background_items = max(
@@ -129,6 +132,15 @@ class Grids:
         return self._grids.setdefault(
             shape, struct("Grid", columns=shape.columns, column_block=shape.column_block)
         )
+
+    def _stream_columns(self, columns: int) -> int:
+        """The widest block that leaves each thread two items, and no more columns than the narrowest does."""
+
+        def share(block: int) -> int:
+            return block * math.ceil(columns / block / self.threads)
+
+        wider = range(HEAD_CHUNK, GROUP, -GROUP)
+        return next((block for block in wider if 2 * block <= share(block) <= share(GROUP)), GROUP)
 
     def _block_rows(self, rows: int, across: int, shape: _Shape) -> int:
         """Equal blocks that fit the cache, or shorter ones if the threads would be short of items."""
