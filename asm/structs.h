@@ -219,6 +219,7 @@ struct Output                           // for store, gelu and residual, which f
     integer Output_stride
     pointer Output_offsets              // store only: a float to add to each row; or null, with a stride of 0
     integer Output_offset_stride
+    pointer Output_alarm                // store only: an int64 to set to 1 if any result is not finite; or null
 endstruct Output
 
 struct Route                            // deals a matmul's sums out as queries, keys and values

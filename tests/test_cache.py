@@ -54,9 +54,10 @@ def flip(data, place):
     return changed
 
 
-@pytest.mark.parametrize("slab", [1, 2000, 1 << 21])
-def test_arrays_are_built_once_and_lie_in_order(monkeypatch, slab):
+@pytest.mark.parametrize(("slab", "piece"), [(1, 4096), (2000, 100), (1 << 21, 4096), (1 << 21, 1 << 21)])
+def test_arrays_are_built_once_and_lie_in_order(monkeypatch, slab, piece):
     monkeypatch.setattr(entry, "_SLAB_BYTES", slab)
+    monkeypatch.setattr(entry, "_HUGE_PAGE", piece)
     assert [builds(), builds()] == [True, False]
     strided, odd, _, scalar = (array.ctypes.data for array in _cache.arrays(KEY, ARRAYS.items).values())
     assert (odd - strided, scalar - odd) == (12032, 128)
@@ -147,7 +148,8 @@ def paused_writer(checkpoint):
     """A process that has written half of the checkpoint's entry. Given a line, it prints a logit."""
     script = """
 import sys, gpt2asm
-from gpt2asm import _packing
+from gpt2asm import _cache, _packing
+_cache.entry._HUGE_PAGE = 4096  # so that a tiny entry is written bit by bit
 def pausing(*arguments, whole=_packing.packed_tensors):
     tensors = list(whole(*arguments))
     yield from tensors[: len(tensors) // 2]

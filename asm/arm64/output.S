@@ -41,10 +41,14 @@ left       .req x11                     // columns
         subs    left, left, #16
 .endm
 
+// Each result times zero is added to v16-v19, which therefore become NaN unless all are finite.
 function store_neon, export=1
         ldp     x12, x13, [args, #Output_offsets]
         madd    x12, row, x13, x12
         movi    v4.4s, #0x80, lsl #24           // adding -0 changes nothing
+    .irp vector, v5.4s, v16.4s, v17.4s, v18.4s, v19.4s
+        movi    \vector, #0
+    .endr
         for_each_row
         cbz     x12, 2f
         ld1r    {v4.4s}, [x12], x13
@@ -53,17 +57,33 @@ function store_neon, export=1
     .irp vector, v0.4s, v1.4s, v2.4s, v3.4s
         fadd    \vector, \vector, v4.4s
     .endr
+        fmla    v16.4s, v0.4s, v5.4s
+        fmla    v17.4s, v1.4s, v5.4s
+        fmla    v18.4s, v2.4s, v5.4s
+        fmla    v19.4s, v3.4s, v5.4s
         put16
 2:      cmp     left, #16
         b.hs    1b
         cbz     left, 4f
 3:      ldr     s0, [sums], #4
         fadd    s0, s0, s4
+        fmla    v16.4s, v0.4s, v5.4s
         str     s0, [out], #4
         subs    left, left, #1
         b.ne    3b
 4:      end_of_row
-        ret
+
+        fadd    v16.4s, v16.4s, v17.4s
+        fadd    v18.4s, v18.4s, v19.4s
+        fadd    v16.4s, v16.4s, v18.4s
+        fmaxv   s16, v16.4s
+        ldr     x12, [args, #Output_alarm]
+        fcmp    s16, s16
+        ccmp    x12, #0, #4, vs                 // "equal" if there is no NaN, or no alarm
+        b.eq    5f
+        mov     x13, #1
+        str     x13, [x12]
+5:      ret
 endfunc
 
 function residual_neon, export=1

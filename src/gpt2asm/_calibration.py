@@ -18,14 +18,13 @@ from gpt2asm._arguments import unexpected
 from gpt2asm._engine import Engine, KVCache, Piece
 from gpt2asm._engine.calibration import calibrate
 from gpt2asm._engine.recipes import Moments, Tensors
-from gpt2asm._errors import InputError
+from gpt2asm._errors import InputError, overflow_error
 from gpt2asm._files import expand_home, file_errors, read_text, wrong_kind
 from gpt2asm._formats import read_tokens
 from gpt2asm._limits import not_a_stand_in
 from gpt2asm._llmc_header import kind_of
 from gpt2asm._progress import progress_bar
 from gpt2asm._sampling import coins
-from gpt2asm._scoring import overflow_error
 from gpt2asm._tokenizer import Tokenizer
 from gpt2asm._weights import Config
 

@@ -28,3 +28,9 @@ class OutOfMemoryError(Error, MemoryError):
 
 class UnsupportedError(Error, RuntimeError):
     """This CPU or this build lacks what was asked for."""
+
+
+def overflow_error(precision: str) -> FormatError:
+    """The error for weights that are finite, but so large that the results are not."""
+    advice = "" if precision in ("fp32", "amx") else ": use precision fp32"
+    return FormatError(f"the model's logits are not finite, since its values overflow {precision}{advice}")

@@ -11,9 +11,8 @@ from typing import Any, Literal, TypeVar
 from gpt2asm._arguments import flag, integer, is_series, unexpected
 from gpt2asm._engine import Engine, KVCache, Piece
 from gpt2asm._engine.kv_cache import slots_for
-from gpt2asm._errors import InputError
+from gpt2asm._errors import InputError, overflow_error
 from gpt2asm._sampling import Sampling, coins
-from gpt2asm._scoring import overflow_error
 from gpt2asm._tokenizer import Tokenizer
 
 FinishReason = Literal["length", "eot", "stop", "context"]

@@ -17,7 +17,7 @@ from gpt2asm._engine.rows import Ids
 from gpt2asm._errors import InputError
 from gpt2asm._generation import Continuation, Decoder, Generation, Limits
 from gpt2asm._sampling import Sampling, choose_seed
-from gpt2asm._scoring import Score, Scorer, overflow_error
+from gpt2asm._scoring import Score, Scorer
 from gpt2asm._tokenizer import LLMC_FILENAME, Tokenizer
 from gpt2asm._weights import Config, Floats
 
@@ -81,10 +81,7 @@ class Model:
         engine, ids = self._engine(), token_ids("ids", ids, self.config.vocab_size)
         if not ids:
             return np.empty((0, self.config.vocab_size), np.float32)
-        logits = engine.logits([Piece(ids)], range(len(ids)))
-        if not np.isfinite([logits.min(), logits.max()]).all():
-            raise overflow_error(engine.precision)
-        return logits
+        return engine.logits([Piece(ids)], range(len(ids)))
 
     @in_default_mode
     def score(

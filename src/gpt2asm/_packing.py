@@ -46,7 +46,7 @@ def packed_model(
         variant += f", calibrated on {corpus.name}"
     key = _key(checkpoint, variant, corpus.fingerprint if corpus else "")
     with unchanged(checkpoint.files):
-        return PackedModel(checkpoint.config, _cache.arrays(key, build), precision)
+        return PackedModel(checkpoint.config, _cache.arrays(key, build, sparse={"wte"}), precision)
 
 
 def _key(checkpoint: Checkpoint, variant: str, detail: str) -> _cache.Key:

@@ -13,7 +13,7 @@ from gpt2asm._arguments import flag, integer, is_series, unexpected
 from gpt2asm._engine import Engine
 from gpt2asm._engine.float_mode import in_default_mode
 from gpt2asm._engine.rows import Ids
-from gpt2asm._errors import Error, FormatError, InputError
+from gpt2asm._errors import Error, InputError, overflow_error
 from gpt2asm._passes import Packer
 from gpt2asm._tokenizer import Tokenizer
 from gpt2asm._weights import Floats
@@ -57,12 +57,6 @@ def perplexity(loss: float) -> float:
         return math.exp(loss)
     except OverflowError:
         return math.inf
-
-
-def overflow_error(precision: str) -> FormatError:
-    """The error for weights that are finite, but so large that the results are not."""
-    advice = "" if precision in ("fp32", "amx") else ": use precision fp32"
-    return FormatError(f"the model's logits are not finite, since its values overflow {precision}{advice}")
 
 
 class _Item(NamedTuple):

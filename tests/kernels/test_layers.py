@@ -53,6 +53,17 @@ def test_store(backend):
         matches(backend, case, **expected(case))
 
 
+@pytest.mark.parametrize("bad", [np.inf, -np.inf, np.nan])
+def test_store_raises_its_alarm_for_any_result_that_is_not_finite(backend, bad):
+    for column in range(35):
+        case = cases.Output("store", 2, 35)
+        case.inputs["sums"][column % 2, column] = bad
+        assert case.run(Bench(backend))["alarm"] == 1
+    case = cases.Output("store", 2, 35)
+    case.inputs["sums"][:] = np.finfo(np.float32).max
+    assert "alarm" not in case.run(Bench(backend))
+
+
 def test_residual(backend):
     for rows, columns in (1, 16), (2, 48), (7, 64), (3, 80):
         case = cases.Output("residual", rows, columns)

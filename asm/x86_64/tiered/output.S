@@ -29,7 +29,6 @@
         add     scratch, sum_stride
         dec     rows
         jnz     8b
-        vzeroupper
 .endm
 
 // Store m0, and go to `label` if the row has more columns before `end`.
@@ -42,8 +41,15 @@
 
 #define addend rbx                      // this row's offset
 
+// A value less itself is zero if it is finite, and otherwise NaN. m14 gathers the bits of all those.
+.macro watch_m0
+        vsubps  m2, m0, m0
+        vorps   m14, m14, m2
+.endm
+
 function TIERED(store), export=1
         prologue saved=1
+        zero16
         mov     addend, [args + Output_offset_stride]
         imul    addend, row
         add     addend, [args + Output_offsets]
@@ -57,14 +63,25 @@ function TIERED(store), export=1
         and     r8, -VECTOR / 4                 // the columns in whole vectors
         jz      2f
 1:      vaddps  m0, m1, SUMS
+        watch_m0
         put     1b, r8
         jmp     3f
 2:      vaddss  xmm0, xmm1, dword ptr SUMS
+        watch_m0
         vmovss  dword ptr TARGET, xmm0
         inc     index
 3:      cmp     index, columns
         jb      2b
         end_of_row
+
+        fold16  vorps
+        vucomiss xmm0, xmm0
+        jnp     4f
+        mov     rax, [args + Output_alarm]
+        test    rax, rax
+        jz      4f
+        mov     qword ptr [rax], 1
+4:      vzeroupper
         epilogue
 endfunc
 
@@ -74,6 +91,7 @@ function TIERED(residual), export=1
         vaddps  m0, m0, SUMS
         put     1b
         end_of_row
+        vzeroupper
         ret
 endfunc
 
@@ -97,6 +115,7 @@ function \name, export=1
         vdivps  m0, m1, m0
         put     1b
         end_of_row
+        vzeroupper
         ret
 endfunc
 .endm

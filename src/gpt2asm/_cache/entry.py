@@ -7,11 +7,13 @@ import math
 import mmap
 import struct
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gpt2asm._engine.memory import advise
 
 Array = NDArray[Any]
 
@@ -20,6 +22,12 @@ _HEADER = struct.Struct("<16sQQI")  # the magic, where the index starts, the fil
 _ALIGNMENT = 128
 _BODY_START = _ALIGNMENT
 _SLAB_BYTES = 1 << 21
+
+# Linux keeps a file in the aligned pieces in which it was written, and maps a whole piece at its first use.
+# Huge pages are a few percent faster to read through. But a `sparse` array, of which little is read, would
+# then become resident as a whole.
+_HUGE_PAGE, _SMALL_PIECE = 1 << 21, 1 << 16
+
 _TYPES = {np.dtype(code).str: np.dtype(code) for code in np.typecodes["AllInteger"] + np.typecodes["Float"]}
 
 
@@ -41,13 +49,20 @@ class Entry:
         if not all(isinstance(self.label[key], str) for key in ("source", "variant")):
             raise TypeError("a label holds text")
         self._body_checksum = index["crc"]
+        self._offsets = {name: offset for name, _, _, offset in index["arrays"]}
         self._arrays: dict[str, Array] = {
             name: np.frombuffer(self._data, _TYPES[dtype], math.prod(shape), offset).reshape(shape)
             for name, dtype, shape, offset in index["arrays"]
         }
 
-    def arrays(self) -> dict[str, Array]:
+    def arrays(self, sparse: Container[str] = ()) -> dict[str, Array]:
         """Read-only views, which keep the file mapped."""
+        advise(self._data, "MADV_HUGEPAGE")  # for when it has to come from the disk again
+        for name, start in self._offsets.items():
+            if name in sparse:
+                advise(
+                    self._data, "MADV_NOHUGEPAGE", start - start % mmap.PAGESIZE, self._arrays[name].nbytes
+                )
         return self._arrays
 
     def is_intact(self) -> bool:
@@ -55,16 +70,23 @@ class Entry:
         return bool(zlib.crc32(memoryview(self._data)[_BODY_START : self._body_end]) == self._body_checksum)
 
 
-def write(file: BinaryIO, label: Mapping[str, str], arrays: Iterable[tuple[str, Array]]) -> None:
+def write(
+    file: BinaryIO, label: Mapping[str, str], arrays: Iterable[tuple[str, Array]], sparse: Container[str] = ()
+) -> None:
     """Write an entry. Its start goes out at once, since an empty file is never taken for a leftover."""
     file.write(MAGIC.ljust(_BODY_START, b"\0"))
     file.flush()
-    places, checksum = [], 0
+    places, checksum, pending = [], 0, bytearray()
     for name, array in arrays:
-        places.append((name, array.dtype.str, array.shape, file.tell()))
+        places.append((name, array.dtype.str, array.shape, file.tell() + len(pending)))
+        piece = _SMALL_PIECE if name in sparse else _HUGE_PAGE
         for data in _padded_bytes(array):
-            file.write(data)
             checksum = zlib.crc32(data, checksum)
+            pending += data
+            while len(pending) >= (size := piece - file.tell() % piece):
+                file.write(memoryview(pending)[:size])
+                del pending[:size]
+    file.write(pending)
     body_end = file.tell()
     index = json.dumps({"label": label, "arrays": places, "crc": checksum}).encode()
     file.write(index)

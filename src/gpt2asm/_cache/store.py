@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -39,19 +39,20 @@ class Listing(NamedTuple):
     description: str
 
 
-def arrays(key: Key, build: Build) -> dict[str, Array]:
+def arrays(key: Key, build: Build, sparse: Container[str] = ()) -> dict[str, Array]:
     """The read-only arrays that `build` yields, mapped from the cache. It is called only on a miss.
 
     If the cache cannot be written, `build` may be called again, and its arrays are kept in memory.
+    `sparse` names those of which little will be read.
     """
     digest = hashlib.sha256(os.fsencode(f"{key.source}\0{key.variant}")).hexdigest()
     path = _settings.cache_folder() / f"{digest[:_DIGITS]}.gpt2asm"
     label = key._asdict() | {"version": __version__}
     with suppress(OSError):
         if (entry := _open(path)) and entry.label == label:
-            return entry.arrays()
+            return entry.arrays(sparse)
     with suppress(OSError):
-        return _replace(path, label, build).arrays()
+        return _replace(path, label, build, sparse).arrays(sparse)
     return {name: _aligned_copy(array) for name, array in build()}
 
 
@@ -104,11 +105,11 @@ def _is_damaged(path: Path) -> bool:
     return entry is None or not entry.is_intact()
 
 
-def _replace(path: Path, label: dict[str, str], build: Build) -> Entry:
+def _replace(path: Path, label: dict[str, str], build: Build, sparse: Container[str]) -> Entry:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # the weights may be private
     _remove_orphans(path.parent)
     with atomic_write(path) as file, Path(file.name).open("rb") as reader:
-        write(file, label, build())
+        write(file, label, build(), sparse)
         return Entry(reader)
 
 

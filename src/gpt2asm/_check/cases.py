@@ -139,8 +139,11 @@ class Output(Case):
         if self.offsets:
             offsets = bench.rows(self.inputs["old"][:, :1], FIRST_ROW)
             args.offsets, args.offset_stride = library.pointer(offsets), offsets.strides[0]
-        bench.run(self.kernel, args, scratch, (FIRST_ROW, self.rows, GROUP, self.columns), [block])
-        return {"out": block}
+        alarm = bench.copy(np.zeros(1, np.int64))
+        args.alarm = library.pointer(alarm)
+        writes = [block] if np.isfinite(self.inputs["sums"]).all() else [block, alarm]
+        bench.run(self.kernel, args, scratch, (FIRST_ROW, self.rows, GROUP, self.columns), writes)
+        return {"out": block} | ({"alarm": alarm} if alarm.any() else {})
 
 
 @dataclass(frozen=True)

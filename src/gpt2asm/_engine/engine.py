@@ -26,7 +26,7 @@ from gpt2asm._engine.profile import Profile
 from gpt2asm._engine.recycler import Recycler
 from gpt2asm._engine.rows import Ids, Piece, check_range
 from gpt2asm._engine.workspace import Grids, Workspace, scratch_floats
-from gpt2asm._errors import InputError
+from gpt2asm._errors import InputError, overflow_error
 from gpt2asm._weights import Floats
 
 Prune = Callable[[Floats], None]
@@ -83,7 +83,10 @@ class Engine:
             self._prepare(pieces, picks, cache)
             out = self._results.empty(len(picks), self.config.vocab_size)
             self._aim_logits(out)
+            self._work.overflow[0] = 0
             self._run(self._plan("logits"))
+            if self._work.overflow[0]:
+                raise overflow_error(self.precision)
             return out
 
     def score(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import mmap
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,12 @@ def map_pages(size: int) -> mmap.mmap:
         return mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE)  # so that a forked child gets its own copy
     except (OSError, OverflowError) as error:
         raise OutOfMemoryError(f"out of memory: the system refused a buffer of {size:,} bytes") from error
+
+
+def advise(pages: mmap.mmap, advice: str, *span: int) -> None:
+    """Pass on the MADV_ hint of that name, for all the pages or for a start and a length."""
+    with suppress(AttributeError, OSError):  # not every system has each
+        pages.madvise(getattr(mmap, advice), *span)
 
 
 def allocate(shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import mmap
 import weakref
 from collections import deque
-from contextlib import suppress
 
 import numpy as np
 
-from gpt2asm._engine.memory import map_pages
+from gpt2asm._engine.memory import advise, map_pages
 from gpt2asm._weights import Floats
 
 _LEAST_BYTES = 4 << 20  # malloc reuses smaller blocks by itself
@@ -32,17 +31,12 @@ class Recycler:
         block = self._spare.pop() if self._spare else None  # first, since any thread may replace it
         if block is None or not size <= len(block) <= 2 * size:
             block = map_pages(size)
-            _advise(block, "MADV_HUGEPAGE")
+            advise(block, "MADV_HUGEPAGE")
         flat = np.frombuffer(block, np.float32, rows * columns)
         weakref.finalize(flat, _take_back, self._spare, block).atexit = False
         return flat.reshape(rows, columns)
 
 
 def _take_back(spare: deque[mmap.mmap], block: mmap.mmap) -> None:
-    _advise(block, "MADV_FREE")
+    advise(block, "MADV_FREE")
     spare.append(block)
-
-
-def _advise(block: mmap.mmap, advice: str) -> None:
-    with suppress(AttributeError, OSError):  # not every system has each
-        block.madvise(getattr(mmap, advice))

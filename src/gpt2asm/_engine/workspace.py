@@ -52,7 +52,8 @@ class Workspace:
         self.token_view: Any = self.tokens.data
         self.coin_view: Any = self.coins.data
         self.offsets = allocate((capacity, 1))
-        self.logits = struct("Output")
+        self.overflow = allocate(1, np.int64)
+        self.logits = struct("Output", alarm=self.overflow)
         self.weights = struct("Output")
         self.sampler = struct("Sampler", ids=config.vocab_size, coins=self.coins, tokens=self.tokens)
         self._converted: dict[int, NDArray[Any]] = {}
