@@ -7,6 +7,7 @@ import tiny
 
 import gpt2asm
 from gpt2asm._engine import KVCache, Piece
+from gpt2asm._engine.recycler import Recycler
 
 BOUND = 5e-5  # on a logit, against float64
 SHAPES = {
@@ -243,3 +244,12 @@ def test_the_profile_shows_each_stage(checkpoint, backend, monkeypatch, capsys):
     assert out == ""
     assert {"embed", "attention", "total"} <= {line.split()[0] for line in err.splitlines()}
     assert "in 3 passes" in err
+
+
+def test_results_of_two_sizes_each_keep_their_memory():
+    recycler = Recycler()
+    large = recycler.empty(4096, 1024).base.base.obj
+    small = recycler.empty(1024, 1024).base.base.obj
+    assert small is not large
+    assert recycler.empty(4096, 1024).base.base.obj is large
+    assert recycler.empty(1024, 1024).base.base.obj is small
