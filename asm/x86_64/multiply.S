@@ -40,6 +40,11 @@ L(stream):
         mov     start, target
         add     target, [product + Product_out]
         add     start, [product + Product_start]
+        mov     rax, start
+    .rept WIDE_PANELS
+        prefetcht0 [rax]                        // an int8 tile ends with its bias, and would wait for it
+        add     rax, sum_gap
+    .endr
         mov     in0, [product + Product_input]
         locate  panel, done, Product_panels, Product_panel_stride
         mov     rax, [product + Product_tiles]
