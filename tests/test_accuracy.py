@@ -6,6 +6,8 @@ import inspect
 import math
 import os
 import shlex
+import subprocess
+import sys
 import textwrap
 from dataclasses import replace
 from pathlib import Path
@@ -115,6 +117,20 @@ class TestInt8OnLongWindows:
     def test_distilgpt2(self, request, shakespeare):
         with gpt2asm.load("distilgpt2") as fp32, gpt2asm.load("distilgpt2", precision="int8") as int8:
             self.check(request, fp32, int8, windows(shakespeare, 4, 1024))
+
+
+@pytest.mark.real
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_generating_in_int8_from_a_warm_cache_stays_under_250_mb(int8):
+    int8.logits([0])
+    script = """
+import gpt2asm
+model = gpt2asm.load("gpt2", precision="int8", threads=2)
+model.generate("Hello", max_tokens=200, seed=1, stop_at_eot=False)
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+    assert 125e6 < 1024 * int(subprocess.check_output([sys.executable, "-c", script])) < 250e6
 
 
 @pytest.mark.real
