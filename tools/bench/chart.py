@@ -55,7 +55,7 @@ def draw(contest: Contest, title: str, theme: Theme, path: Path) -> None:
         for (y, entrant), speed in zip(rows, speeds, strict=True):
             axes.barh(y, speed, 0.72, color=theme.ours if entrant.ours else theme.theirs)
             write(axes, speed + 0.025 * max(speeds), y, f"{speed:,.0f}", entrant)
-        axes.set_xlim(0, 1.38 * max(speeds))
+        axes.set_xlim(0, 1.45 * max(speeds))
         axes.set_title(job.name.capitalize(), loc="left", color=theme.ink, size=10)
     for y, entrant in rows:
         same = f"{1 - entrant.accuracy.disagreement:.1%}" if entrant.accuracy else "reference"

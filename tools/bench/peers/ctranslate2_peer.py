@@ -1,5 +1,6 @@
 """CTranslate2, on the model that its own converter would write. It quantises to int8 as it loads."""
 
+import os
 import tempfile
 from typing import Any
 
@@ -42,6 +43,7 @@ def _write(weights: Weights, folder: str) -> None:
 
 class Peer:
     def __init__(self, model: str, precision: str, threads: int) -> None:
+        os.environ.setdefault("CT2_CPU_ALLOCATOR_CACHE_MB", "2048")  # so that it reuses a long pass's buffers
         kind = {"fp32": "float32", "int8": "int8"}[precision]
         with tempfile.TemporaryDirectory() as folder:
             _write(open_checkpoint(model).read(), folder)

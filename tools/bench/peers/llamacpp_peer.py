@@ -1,6 +1,7 @@
 """llama.cpp through its C interface, on a GGUF written from the checkpoint. int8 is Q8_0."""
 
 import ctypes
+import logging
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -62,7 +63,7 @@ class Peer(Stepper):
         weights = open_checkpoint(model).read()
         self._vocabulary = weights.config.vocab_size
         self._width = round_up(self._vocabulary, 16)  # or the head misses its fast matmul in F32 and F16
-        llama._logger.set_verbose(False)
+        logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL)
         llama.llama_backend_init()
         loading = llama.llama_model_default_params()
         loading.n_gpu_layers, loading.load_mode = 0, llama.LLAMA_LOAD_MODE_NONE
@@ -73,6 +74,7 @@ class Peer(Stepper):
 
         settings = llama.llama_context_default_params()
         settings.n_ctx = settings.n_batch = weights.config.context_length
+        settings.n_ubatch = 256  # on Zen 3, a little faster than 128 or 512
         settings.n_threads = settings.n_threads_batch = threads
         settings.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_ENABLED
         settings.offload_kqv = settings.op_offload = False  # a Mac would use its GPU

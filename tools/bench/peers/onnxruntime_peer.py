@@ -35,7 +35,7 @@ def _graph(weights: Weights, precision: str) -> tuple[bytes, dict[str, Any]]:
 
     def product(x: str, weight: Floats, *bias: str) -> str:
         if precision == "int8":
-            stored, scales = map(constant, quantize(weight))
+            stored, scales = map(constant, quantize(weight, 64))  # as `reduce_range`, or AVX2 saturates
             return node("DynamicQuantizeMatMul", x, stored, scales, "", *bias, domain=FUSED)
         x = node("MatMul", x, constant(weight))
         return node("Add", x, *bias) if bias else x
