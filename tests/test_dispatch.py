@@ -2,6 +2,7 @@
 
 import platform
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -48,16 +49,21 @@ def test_haswell_gets_avx2_and_the_same_bits(checkpoint):
     assert python_on("Haswell", "-c", script, checkpoint) == (0, expected, [])
 
 
-@pytest.mark.parametrize(("name", "missing"), TOO_OLD.items())
-def test_an_older_cpu_gets_a_one_line_error(name, missing, checkpoint):
-    status, out, messages = python_on(name, "-m", "gpt2asm", "generate", "Hello", "-m", checkpoint)
+@pytest.fixture(scope="module", params=TOO_OLD)
+def old_cpu(request):
+    if python_on(request.param, "-c", "import numpy")[0] == -signal.SIGILL:
+        pytest.skip("NumPy itself cannot start on that CPU, as when OPENBLAS_CORETYPE names a newer one")
+    return request.param
+
+
+def test_an_older_cpu_gets_a_one_line_error(old_cpu, checkpoint):
+    status, out, messages = python_on(old_cpu, "-m", "gpt2asm", "generate", "Hello", "-m", checkpoint)
     assert (status, out, len(messages)) == (1, "", 1), messages
-    assert f"needs {missing}, which this CPU lacks" in messages[0]
+    assert f"needs {TOO_OLD[old_cpu]}, which this CPU lacks" in messages[0]
 
 
-@pytest.mark.parametrize("name", TOO_OLD)
-def test_info_works_on_an_older_cpu(name):
-    status, out, messages = python_on(name, "-m", "gpt2asm", "info")
+def test_info_works_on_an_older_cpu(old_cpu):
+    status, out, messages = python_on(old_cpu, "-m", "gpt2asm", "info")
     assert (status, messages) == (0, [])
     assert ["backends", "none"] in [line.split() for line in out.splitlines()]
 
