@@ -8,21 +8,24 @@ from typing import NamedTuple
 
 class Peer(NamedTuple):
     name: str
-    precisions: list[str]
+    modes: dict[str, str]  # its own name for each, and the precision of ours that it is compared with
     requirements: list[str]
-    labels: tuple[str, ...] = ()  # its own names for the precisions
 
 
+_BOTH = {"fp32": "fp32", "int8": "int8"}
 PEERS = {
-    "pytorch": Peer("PyTorch", ["fp32"], ["torch==2.13.0", "transformers==5.27.1"]),
-    "onnxruntime": Peer("ONNX Runtime", ["fp32", "int8"], ["onnx==1.24.0", "onnxruntime==1.32.0"]),
-    "openvino": Peer("OpenVINO", ["fp32", "int8"], ["openvino==2026.5.1"]),
-    "ctranslate2": Peer("CTranslate2", ["fp32", "int8"], ["ctranslate2==4.9.4"]),
+    "pytorch": Peer("PyTorch", {"fp32": "fp32"}, ["torch==2.13.0", "transformers==5.27.1"]),
+    "onnxruntime": Peer("ONNX Runtime", _BOTH, ["onnx==1.24.0", "onnxruntime==1.32.0"]),
+    "openvino": Peer(
+        "OpenVINO",
+        {"fp32": "fp32", "16-bit": "fp16", "int8 weights": "int8", "int8 static": "int8"},
+        ["openvino==2026.5.1"],
+    ),
+    "ctranslate2": Peer("CTranslate2", _BOTH, ["ctranslate2==4.9.4"]),
     "llamacpp": Peer(
         "llama.cpp",
-        ["fp32", "fp16", "int8"],
+        {"F32": "fp32", "F16": "fp16", "Q8_0": "int8"},
         ["gguf==0.19.0", "llama-cpp-python==0.3.38"],
-        ("F32", "F16", "Q8_0"),
     ),
 }
 

@@ -11,7 +11,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from functools import partial
-from itertools import zip_longest
 from pathlib import Path
 
 import gpt2asm
@@ -34,7 +33,9 @@ def cpu_name() -> str:
     if sys.platform == "darwin":
         return subprocess.check_output(["sysctl", "-n", "machdep.cpu.brand_string"], text=True).strip()
     lines = Path("/proc/cpuinfo").read_text().splitlines()
-    return next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
+    facts = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    name = facts.get("model name", platform.machine())  # a virtual machine's may leave out the generation
+    return f"{name}, family {facts['cpu family']}" if "cpu family" in facts else name
 
 
 def read_ids(options: argparse.Namespace, model: gpt2asm.Model) -> list[int]:
@@ -88,8 +89,8 @@ class Benchmark:
             yield mode.engine, mode.precision, "", partial(worker.start_ours, mode, source, threads)
         for module in self.options.peers:
             peer = PEERS[module]
-            for kind, label in zip_longest(peer.precisions, peer.labels, fillvalue=""):
-                yield peer.name, kind, label, partial(worker.start_peer, module, source, kind, threads)
+            for label, precision in peer.modes.items():
+                yield peer.name, precision, label, partial(worker.start_peer, module, source, label, threads)
 
 
 def run(options: argparse.Namespace, scratch: Path) -> None:

@@ -24,11 +24,9 @@ def start_ours(mode: Mode, model: str, threads: int) -> Runner:
     return Ours(mode.load(model, threads=threads))
 
 
-def start_peer(module: str, model: Any, precision: str, threads: int) -> Runner:
+def start_peer(module: str, model: str, mode: str, threads: int) -> Runner:
     os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", OMP_NUM_THREADS=str(threads))
-    runner: Runner = importlib.import_module(f"tools.bench.peers.{module}_peer").Peer(
-        model, precision, threads
-    )
+    runner: Runner = importlib.import_module(f"tools.bench.peers.{module}_peer").Peer(model, mode, threads)
     return runner
 
 

@@ -1,11 +1,15 @@
-"""Other engines, each at its best. A module has a `Peer(model, precision, threads)`, which is a Runner."""
+"""Other engines, each at its best. A module has a `Peer(model, mode, threads)`, which is a Runner."""
 
 from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 
+from gpt2asm._engine import cpu
 from gpt2asm._weights import Floats
+
+# For products of bytes. Without VNNI, x86-64 would saturate, so their makers advise 7-bit weights.
+LARGEST_WEIGHT = 127 if cpu.features() & {"avx512vnni", "neon"} else 64
 
 
 class Stepper(ABC):

@@ -1,4 +1,4 @@
-"""llama.cpp through its C interface, on a GGUF written from the checkpoint. int8 is Q8_0."""
+"""llama.cpp through its C interface, on a GGUF written from the checkpoint."""
 
 import ctypes
 import logging
@@ -14,8 +14,6 @@ from gpt2asm._engine.memory import round_up
 from gpt2asm._formats import open_checkpoint
 from gpt2asm._weights import Floats, Linear, Norm, Weights
 from tools.bench.peers import Stepper
-
-KINDS = {"fp32": "F32", "fp16": "F16", "int8": "Q8_0"}
 
 
 def _write(weights: Weights, kind: Any, width: int, path: Path) -> None:
@@ -59,7 +57,7 @@ def _write(weights: Weights, kind: Any, width: int, path: Path) -> None:
 
 
 class Peer(Stepper):
-    def __init__(self, model: str, precision: str, threads: int) -> None:
+    def __init__(self, model: str, mode: str, threads: int) -> None:
         weights = open_checkpoint(model).read()
         self._vocabulary = weights.config.vocab_size
         self._width = round_up(self._vocabulary, 16)  # or the head misses its fast matmul in F32 and F16
@@ -69,7 +67,7 @@ class Peer(Stepper):
         loading.n_gpu_layers, loading.load_mode = 0, llama.LLAMA_LOAD_MODE_NONE
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "gpt2.gguf")
-            _write(weights, gguf.GGMLQuantizationType[KINDS[precision]], self._width, path)
+            _write(weights, gguf.GGMLQuantizationType[mode], self._width, path)
             self._model = llama.llama_model_load_from_file(bytes(path), loading)
 
         settings = llama.llama_context_default_params()

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 
 from gpt2asm._formats import open_checkpoint
 from gpt2asm._weights import Floats, Linear, Norm, Weights
-from tools.bench.peers import Stepper, quantize
+from tools.bench.peers import LARGEST_WEIGHT, Stepper, quantize
 
 FUSED = "com.microsoft"
 
@@ -35,7 +35,7 @@ def _graph(weights: Weights, precision: str) -> tuple[bytes, dict[str, Any]]:
 
     def product(x: str, weight: Floats, *bias: str) -> str:
         if precision == "int8":
-            stored, scales = map(constant, quantize(weight, 64))  # as `reduce_range`, or AVX2 saturates
+            stored, scales = map(constant, quantize(weight, LARGEST_WEIGHT))
             return node("DynamicQuantizeMatMul", x, stored, scales, "", *bias, domain=FUSED)
         x = node("MatMul", x, constant(weight))
         return node("Add", x, *bias) if bias else x

@@ -1,36 +1,78 @@
-"""A stateful OpenVINO graph with fused attention. fp32 is held to fp32; int8 has compressed weights."""
+"""A stateful OpenVINO graph with fused attention. Every mode but fp32 computes in bf16 where the CPU can."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import openvino
 import openvino.opset13 as op
+from openvino._offline_transformations import compress_model_transformation
 
+import gpt2asm
+from gpt2asm._bench.jobs import WINDOW, sample_ids
 from gpt2asm._formats import open_checkpoint
 from gpt2asm._weights import Floats, Linear, Norm, Weights
-from tools.bench.peers import Stepper, quantize
+from tools.bench.peers import LARGEST_WEIGHT, Stepper, quantize
+
+Product = Callable[[Any, Floats], Any]  # the nodes that multiply by an (in, out) matrix
 
 
-def _graph(weights: Weights, precision: str) -> Any:
+def constant(array: Any) -> Any:
+    return op.constant(np.array(array, order="C"))
+
+
+def _widened(array: Any) -> Any:
+    return op.convert(constant(array), np.float32)
+
+
+def _fp32(x: Any, weight: Floats) -> Any:
+    return op.matmul(x, constant(weight.T), False, True)
+
+
+def _int8_weights(x: Any, weight: Floats) -> Any:
+    """Its usual form for language models, which is best at generation."""
+    signed, scales = quantize(weight)
+    zero = _widened(np.full((len(scales), 1), 128, np.uint8))
+    stored = op.subtract(_widened(signed.T.view(np.uint8) ^ 128), zero)
+    return op.matmul(x, op.multiply(stored, constant(scales[:, None])), False, True)
+
+
+def _int8_static(weights: Weights, ids: list[int]) -> Product:
+    """The inputs are int8 too, each within the range that it has on `ids`. This is best at passes."""
+    ranges = []
+
+    def watched(x: Any, weight: Floats) -> Any:
+        ranges.append(op.reduce_max(op.absolute(x), constant([0, 1, 2])))
+        return _fp32(x, weight)
+
+    graph = _graph(weights, watched)
+    graph.add_outputs([each.output(0) for each in ranges])
+    _, *seen = openvino.Core().compile_model(graph, "CPU")(_inputs(ids, 0)).values()
+    largest = iter(seen)
+
+    def product(x: Any, weight: Floats) -> Any:
+        signed, scales = quantize(weight, LARGEST_WEIGHT)
+        high = next(largest)
+        bounds = [constant(high * np.float32(-128 / 127)), constant(high)]
+        x = op.fake_quantize(x, *bounds, *bounds, 256)
+        return op.matmul(x, op.multiply(_widened(signed.T), constant(scales[:, None])), False, True)
+
+    return product
+
+
+def _inputs(ids: list[int], seen: int) -> list[Any]:
+    return [np.array([ids]), np.arange(seen, seen + len(ids))[None], np.zeros(1, np.int32)]
+
+
+def _graph(weights: Weights, product: Product) -> Any:
     config = weights.config
     sinks: list[Any] = []
     ids, positions = (op.parameter([-1, -1], np.int64, name=name) for name in ("ids", "positions"))
     beam = op.parameter([-1], np.int32, name="beam_idx")
 
-    def constant(array: Any) -> Any:
-        return op.constant(np.array(array, order="C"))
-
     def norm(x: Any, layer: Norm) -> Any:
         x = op.mvn(x, constant([-1]), True, config.layer_norm_epsilon, "inside_sqrt")
         return op.add(op.multiply(x, constant(layer.gain)), constant(layer.bias))
-
-    def product(x: Any, weight: Floats) -> Any:
-        if precision == "fp32":
-            return op.matmul(x, constant(weight.T), False, True)
-        signed, scales = quantize(weight)
-        stored = op.convert(constant(signed.T.view(np.uint8) ^ 128), np.float32)
-        zero = op.convert(constant(np.full((len(scales), 1), 128, np.uint8)), np.float32)
-        return op.matmul(x, op.multiply(op.subtract(stored, zero), constant(scales[:, None])), False, True)
 
     def linear(x: Any, layer: Linear) -> Any:
         return op.add(product(x, layer.weight), constant(layer.bias))
@@ -57,15 +99,21 @@ def _graph(weights: Weights, precision: str) -> Any:
 
 
 class Peer(Stepper):
-    def __init__(self, model: str, precision: str, threads: int) -> None:
+    def __init__(self, model: str, mode: str, threads: int) -> None:
         settings: dict[str, Any] = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
-        if precision == "fp32":
+        if mode == "fp32":
             settings |= {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
-        graph = _graph(open_checkpoint(model).read(), precision)
+        weights = open_checkpoint(model).read()
+        product: Product = _int8_weights if mode == "int8 weights" else _fp32
+        if mode == "int8 static":
+            with gpt2asm.load(model) as ours:
+                product = _int8_static(weights, sample_ids(ours, min(WINDOW, weights.config.context_length)))
+        graph = _graph(weights, product)
+        if mode == "16-bit":
+            compress_model_transformation(graph)  # as saving it does
         self._request = openvino.Core().compile_model(graph, "CPU", settings).create_infer_request()
 
     def logits(self, ids: list[int], seen: int = 0) -> Any:
         if not seen:
             self._request.reset_state()
-        given = [np.array([ids]), np.arange(seen, seen + len(ids))[None], np.zeros(1, np.int32)]
-        return self._request.infer(given, share_outputs=True)[0][0]
+        return self._request.infer(_inputs(ids, seen), share_outputs=True)[0][0]
