@@ -236,6 +236,17 @@ def test_weights_that_overflow_give_an_error(weights, backend, tmp_path, place):
                 use()
 
 
+def test_one_overflow_does_not_spoil_the_next_call(weights, backend, tmp_path):
+    tensors = tiny.named_tensors(weights)
+    tensors["wpe.weight"] = tensors["wpe.weight"].copy()
+    tensors["wpe.weight"][2] = 3e38
+    with gpt2asm.load(tiny.write_huggingface(tmp_path, weights, tensors=tensors), backend=backend) as model:
+        before = model.logits([1, 2]).tobytes()
+        with pytest.raises(gpt2asm.Error, match="not finite"):
+            model.logits([1, 2, 3])
+        assert model.logits([1, 2]).tobytes() == before
+
+
 def test_the_profile_shows_each_stage(checkpoint, backend, monkeypatch, capsys):
     monkeypatch.setenv("GPT2A_PROFILE", "1")
     with gpt2asm.load(checkpoint, backend=backend) as model:

@@ -155,7 +155,7 @@ def test_a_long_file_is_capped_and_an_edited_one_is_read_again(checkpoint, passe
         ("empty.txt", "empty.txt: expected UTF-8 text or an llm.c token file, found an empty file"),
         ("short.bin", "short.bin is too short to calibrate on: it has 255 tokens"),
         ("large.bin", "large.bin: token id 300 is out of range: expected 0 to 299"),
-        ("utf16.txt", "utf16.txt: expected UTF-8 text"),
+        ("utf16.txt", "utf16.txt: expected UTF-8 text.*save it as UTF-8"),
         ("bare.bin", r"expected an llm\.c token file, found an llm\.c checkpoint"),
         ("missing.txt", "cannot read missing.txt"),
         ("~nobody-here/x", "cannot read ~nobody-here/x"),

@@ -38,6 +38,7 @@ ODDITIES = [
     *(np.int8(-3), np.uint64(2**63), np.float16(2), np.longdouble(1), np.True_, np.timedelta64(1, "s")),
     *(np.array(3), np.array("a"), np.zeros(2), np.zeros((2, 2), int), np.arange(9, dtype=">u2")[::-2]),
     *(np.zeros(0), np.ma.array([1, 2], mask=[0, 1]), range(65), [range(10**30)], np.ndarray, object(), ...),
+    range(10**30),
 ]
 LETTERS = "the A1'.\n\0\xa0\xe9\u0301\u2028\u65e5\U0001f600"
 oddities = st.integers(0, len(ODDITIES) - 1).map(lambda index: ODDITIES[index])
@@ -126,6 +127,11 @@ def test_the_limit_on_length(subject, monkeypatch):
     for text in ([97] * 10, itertools.repeat(97)):
         with pytest.raises(gpt2asm.Error, match="more than 9 token ids"):
             subject.decode(text)
+    assert len(subject.generate_many(iter("a" * 9), max_tokens=1, stop=iter("b" * 9))) == 9
+    with pytest.raises(gpt2asm.Error, match="prompts has more than 9 items"):
+        subject.generate_many(itertools.repeat("a"))
+    with pytest.raises(gpt2asm.Error, match="stop has more than 9 items"):
+        subject.generate(stop=itertools.repeat("a"))
 
 
 # On a logit. A narrow model's layernorm magnifies rounding, so the low precisions start at 16 channels.

@@ -65,17 +65,23 @@ def is_series(value: object) -> TypeGuard[Iterable[Any]]:
     return isinstance(value, Iterable) and getattr(value, "ndim", 1) != 0
 
 
+def listed(name: str, value: Iterable[Any], what: str = "items") -> list[Any]:
+    """The items of an iterable, which may be huge or endless."""
+    too_many = InputError(f"{name} has more than {LONGEST_TEXT:,} {what}, which is the limit")
+    # A range may be too long for `len`.
+    if value[LONGEST_TEXT:] if isinstance(value, range) else length_hint(value) > LONGEST_TEXT:
+        raise too_many
+    values: list[Any] = value.tolist() if hasattr(value, "tolist") else list(islice(value, LONGEST_TEXT + 1))
+    if len(values) > LONGEST_TEXT:
+        raise too_many
+    return values
+
+
 def token_ids(name: str, value: object, vocab_size: int) -> list[int]:
     """A flat sequence of ids, each within the vocabulary."""
     if not is_series(value) or getattr(value, "ndim", 1) != 1:
         raise unexpected(name, "a sequence of token ids", value)
-    too_many = InputError(f"{name} has more than {LONGEST_TEXT:,} token ids, which is the limit")
-    # A range may be too long for `len`.
-    if value[LONGEST_TEXT:] if isinstance(value, range) else length_hint(value) > LONGEST_TEXT:
-        raise too_many
-    values = value.tolist() if hasattr(value, "tolist") else list(islice(value, LONGEST_TEXT + 1))
-    if len(values) > LONGEST_TEXT:
-        raise too_many
+    values = listed(name, value, "token ids")
     ids = [token if type(token) is int else integer(f"a token id in {name}", token) for token in values]
     for token in ids:
         if not 0 <= token < vocab_size:

@@ -19,7 +19,7 @@ from gpt2asm._engine import Engine, KVCache, Piece
 from gpt2asm._engine.calibration import calibrate
 from gpt2asm._engine.recipes import Moments, Tensors
 from gpt2asm._errors import InputError, overflow_error
-from gpt2asm._files import expand_home, file_errors, read_text, wrong_kind
+from gpt2asm._files import NOT_UTF8, expand_home, file_errors, read_text, wrong_kind
 from gpt2asm._formats import read_tokens
 from gpt2asm._limits import not_a_stand_in
 from gpt2asm._llmc_header import kind_of
@@ -94,7 +94,7 @@ def _start_of_text(file: Path, length: int) -> str:
         with suppress(UnicodeDecodeError):
             if "\0" not in (text := stream.read(length)):
                 return text
-        raise wrong_kind(file, expected)
+        raise wrong_kind(file, expected, NOT_UTF8)
 
 
 def _built_in(config: Config, tokenizer: Tokenizer | None) -> Corpus:

@@ -13,6 +13,8 @@ from typing import Any, BinaryIO
 
 from ._errors import Error, FileError, FormatError
 
+NOT_UTF8 = "other bytes: if it is text, save it as UTF-8"
+
 
 @contextmanager
 def file_errors(path: Path, verb: str = "read") -> Iterator[None]:
@@ -40,7 +42,7 @@ def read_start(path: Path, count: int) -> tuple[bytes, int]:
             return file.read(count), status.st_size
 
 
-def wrong_kind(path: Path, expected: str) -> FormatError:
+def wrong_kind(path: Path, expected: str, otherwise: str = "") -> FormatError:
     """The error for a foreign file. It recognises what a failed download leaves behind."""
     start, _ = read_start(path, 64)
     if not start:
@@ -52,7 +54,7 @@ def wrong_kind(path: Path, expected: str) -> FormatError:
     elif start.startswith((b"PK\x03\x04", b"\x80\x02")):
         found = "a zip archive or a PyTorch pickle"
     else:
-        found = f"a file that starts with {start[:8]!r}"
+        found = otherwise or f"a file that starts with {start[:8]!r}"
     return FormatError(f"{path}: expected {expected}, found {found}")
 
 
@@ -62,7 +64,7 @@ def read_text(path: Path) -> str:
         try:
             return path.read_text(encoding="utf-8-sig")
         except UnicodeDecodeError:
-            raise wrong_kind(path, "UTF-8 text") from None
+            raise wrong_kind(path, "UTF-8 text", NOT_UTF8) from None
 
 
 def read_json(path: Path) -> dict[str, Any]:

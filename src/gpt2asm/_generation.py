@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Literal, TypeVar
 
-from gpt2asm._arguments import flag, integer, is_series, unexpected
+from gpt2asm._arguments import flag, integer, is_series, listed, unexpected
 from gpt2asm._engine import Engine, KVCache, Piece
 from gpt2asm._engine.kv_cache import slots_for
 from gpt2asm._errors import InputError, overflow_error
@@ -43,10 +43,10 @@ class Limits:
     @classmethod
     def of(cls, max_tokens: int, stop: str | Iterable[str], stop_at_eot: bool) -> Limits:
         """Check a caller's arguments."""
-        stops: tuple[Any, ...] = tuple(stop) if is_series(stop) or isinstance(stop, Set) else (stop,)
+        stops: list[Any] = listed("stop", stop) if is_series(stop) or isinstance(stop, Set) else [stop]
         if not all(isinstance(each, str) and each for each in stops):
             raise unexpected("stop", "a string or several, none of them empty", stop)
-        return cls(integer("max_tokens", max_tokens, 0), stops, flag("stop_at_eot", stop_at_eot))
+        return cls(integer("max_tokens", max_tokens, 0), tuple(stops), flag("stop_at_eot", stop_at_eot))
 
 
 class TextGate:

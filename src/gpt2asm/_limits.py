@@ -17,7 +17,7 @@ DIMENSIONS = {
     "n_embd": 2**14,
     "n_inner": 2**16,
 }
-LONGEST_TEXT = 10_000_000  # characters in a line or a text, and ids in a sequence
+LONGEST_TEXT = 10_000_000  # characters in a line or a text, and items in a list of ids, prompts or stops
 LARGEST_FILE = 64_000_000  # bytes in a file that is parsed whole
 
 

@@ -9,7 +9,7 @@ from itertools import groupby
 import numpy as np
 import tiktoken  # noqa: F401  # a child that was forked during another thread's import of it would hang
 
-from gpt2asm._arguments import is_series, token_ids, unexpected
+from gpt2asm._arguments import is_series, listed, token_ids, unexpected
 from gpt2asm._engine import Engine, Piece
 from gpt2asm._engine.float_mode import each_in_default_mode, in_default_mode
 from gpt2asm._engine.locks import renew_property_locks
@@ -161,7 +161,7 @@ class Model:
         decoder, first = self._decoder(sampling, limits, needs_text=bool(limits.stop)), choose_seed(seed)
         continuations = [
             Continuation(decoder, f"prompts[{i}]", self._ids(f"prompts[{i}]", prompt), choose_seed(first + i))
-            for i, prompt in enumerate(prompts)
+            for i, prompt in enumerate(listed("prompts", prompts))
         ]
         return decoder.finish(continuations)
 
