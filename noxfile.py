@@ -68,10 +68,11 @@ def test_qemu(session: nox.Session) -> None:
 
 @nox.session(name="test-integrations", default=False, venv_backend="venv")
 def test_integrations(session: nox.Session) -> None:
-    """Test with lm-evaluation-harness and Ray. It installs PyTorch, and builds with the system's tools."""
+    """Test with transformers, lm-evaluation-harness and Ray. It builds with the system's tools."""
     session.install(".", *group("integrations"))
-    folder = "tests/integrations"  # alone on the path, since transformers would import tests/kernels
-    session.run("python", "-m", "pytest", f"--confcutdir={folder}", folder, *session.posargs)
+    folder = "tests/integrations"
+    options = f"--confcutdir={folder}", "--override-ini=pythonpath=tests"
+    session.run("python", "-m", "pytest", *options, folder, *session.posargs)
 
 
 @nox.session(default=False)

@@ -40,7 +40,7 @@ def table(contest: Contest) -> str:
         rows.append([entrant.name, *(_cell(contest, entrant, job) for job in work), *accuracy])
     peaks = ", ".join(f"{name} {median(values) / 1e9:,.0f}" for name, values in contest.all_peaks().items())
     rates = {size: median(contest.bandwidth(size)) for size in sorted(contest.groups())}
-    reads = ", ".join(f"{rate / 1e9:.1f} over {size / 1e6:,.0f} MB" for size, rate in rates.items())
+    reads = ", ".join(f"{rate / 1e9:.1f} over {size / 1e6:,.4g} MB" for size, rate in rates.items())
     return f"{markdown(rows)}\n\nPeak GFLOP/s: {peaks}. Read bandwidth in GB/s: {reads}."
 
 

@@ -88,4 +88,5 @@ def discard(stream: TextIO) -> None:
 
 def note_speed(tokens: int, seconds: float, *details: str) -> None:
     """Report how long a command's main work took."""
-    note(", ".join([f"{tokens:,} tokens in {seconds:.2f} s ({tokens / seconds:,.1f} a second)", *details]))
+    count = "1 token" if tokens == 1 else f"{tokens:,} tokens"
+    note(", ".join([f"{count} in {seconds:.2f} s ({tokens / seconds:,.1f} a second)", *details]))

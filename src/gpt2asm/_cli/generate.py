@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     ending.add_argument(
         "--llmc",
         action="store_true",
-        help=f"print the bytes that llm.c prints: seed {_LLMC_SEED} and {_LLMC_TOKENS} tokens unless given",
+        help=f"sample and print as llm.c does: seed {_LLMC_SEED} and {_LLMC_TOKENS} tokens unless given",
     )
     add_model_options(parser)
 
