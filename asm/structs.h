@@ -210,7 +210,7 @@ struct Matmul                           // scratch = in @ weights + bias; `colum
     integer Matmul_slices
     integer Matmul_input_step           // bytes from one slice of a row to the next
     integer Matmul_weight_step          // likewise for a panel
-    integer Matmul_skip                 // bytes from an item's last weight to this thread's likely next
+    integer Matmul_threads              // so this thread's next item is likely to be that many further on
     integer Matmul_mix                  // amx16 only: the percentage of strips that are narrow
 endstruct Matmul
 
@@ -267,7 +267,7 @@ endstruct Sampler
 
 struct Limit                            // for the benchmark: row r of the grid is `streams` runs of `length` bytes
     pointer Limit_buffer
-    integer Limit_streams
+    integer Limit_streams               // 1 to 8
     integer Limit_length                // a multiple of 128
 endstruct Limit
 

@@ -34,9 +34,9 @@ function matmul_neon, export=1
         stp     x6, x7, [sp, #Product_panels]
         stp     columns, rows, [sp, #Product_panel_count]
 
-        madd    x6, columns, x7, x6
-        ldr     x7, [args, #Matmul_skip]
-        add     next_item, x6, x7
+        mul     x7, columns, x7
+        ldr     columns, [args, #Matmul_threads]
+        madd    next_item, columns, x7, x6
 
         mov     settings, args
         ldp     x6, slices, [args, #Matmul_depth]

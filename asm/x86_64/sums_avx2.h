@@ -4,6 +4,8 @@
 
 #include "x86_64/tile.h"
 
+        .set    stream_ahead, 384       // past 768, Zen 3 slows down again
+
 // Apply `op` to the first `lines` lines. It gets the addresses of the line's row and of its panel, its two
 // registers, and `extra`.
 .macro each_line lines, op, extra

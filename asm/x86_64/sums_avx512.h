@@ -12,6 +12,8 @@
 
 #define sum_gap3 in3                    // 3 * sum_gap, in a stream tile, which has no fourth row
 
+        .set    stream_ahead, 0         // Zen 5's own prefetcher does better with no help
+
 // Apply `op` to the first `rows` rows. It gets the row's address, its four registers, `panels` and `extra`.
 .macro each_row rows, panels, op, extra
         \op     ROW0, zmm8, zmm9, zmm10, zmm11, \panels, \extra

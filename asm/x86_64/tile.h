@@ -19,8 +19,6 @@
 #define panel_gap    r12                // preserved: bytes from one of its panels to the next
 #define sum_gap      r13                // preserved: likewise in `start` and `out`
 
-#define STREAM_AHEAD 384                // bytes by which it prefetches. Past 768, Zen 3 slows down again
-
 // A tile's own registers.
 #define left         r8                 // depth still to go
 #define in_stride    r9
@@ -87,10 +85,11 @@
 .endm
 
 // In a stream tile that has come to a new line, `at` bytes from the cursors, ask for a later one of each stream.
+// Each tier sets `stream_ahead`, to the distance in bytes or to 0.
 .macro prefetch_streams rows, panels, at
-    .if \rows == 1 && \panels > 1 && (\at) % 64 == 0
+    .if stream_ahead && \rows == 1 && \panels > 1 && (\at) % 64 == 0
       .irp stream, PANEL0, PANEL1, PANEL2, PANEL3
-        prefetcht0 [\stream + \at + STREAM_AHEAD]
+        prefetcht0 [\stream + \at + stream_ahead]
       .endr
     .endif
 .endm

@@ -24,7 +24,8 @@ endfunc
 #define left   r9
 
 .macro read_lanes at, lanes
-        vorps   \lanes, \lanes, [rax + \at]
+        vmovaps m0, [rax + \at]
+        vmovaps \lanes, [rax + 64 + \at]
 .endm
 
 function TIERED(limit_read), export=1
@@ -35,12 +36,14 @@ function TIERED(limit_read), export=1
         mov     left, bytes
 1:      mov     rax, first
         mov     rcx, [args + Limit_streams]
-2:      each_vector read_lanes
+    .rept 8                                     // with loads of its own, a stream has a steady stride to detect
+        each_vector read_lanes
         add     rax, bytes
         dec     rcx
-        jnz     2b
-        add     first, 64
-        sub     left, 64
+        jz      2f
+    .endr
+2:      add     first, 128
+        sub     left, 128
         jnz     1b
         vzeroupper
         ret

@@ -40,9 +40,8 @@ function TIERED(matmul), export=1
         mov     [rsp + Product_panels], column
 
         imul    columns, rax
-        add     columns, column
-        add     columns, [args + Matmul_skip]
-        mov     next_item, columns
+        imul    columns, [args + Matmul_threads]
+        lea     next_item, [column + columns]
 
         mov     settings, args
         mov     slices, [args + Matmul_slices]

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt2asm._engine.memory import advise
+from gpt2asm._engine.memory import HUGE_PAGE, advise
 
 Array = NDArray[Any]
 
@@ -26,7 +26,7 @@ _SLAB_BYTES = 1 << 21
 # Linux keeps a file in the aligned pieces in which it was written, and maps a whole piece at its first use.
 # Huge pages are a few percent faster to read through. But a `sparse` array, of which little is read, would
 # then become resident as a whole.
-_HUGE_PAGE, _SMALL_PIECE = 1 << 21, 1 << 16
+_SMALL_PIECE = 1 << 16
 
 _TYPES = {np.dtype(code).str: np.dtype(code) for code in np.typecodes["AllInteger"] + np.typecodes["Float"]}
 
@@ -79,7 +79,7 @@ def write(
     places, checksum, pending = [], 0, bytearray()
     for name, array in arrays:
         places.append((name, array.dtype.str, array.shape, file.tell() + len(pending)))
-        piece = _SMALL_PIECE if name in sparse else _HUGE_PAGE
+        piece = _SMALL_PIECE if name in sparse else HUGE_PAGE
         for data in _padded_bytes(array):
             checksum = zlib.crc32(data, checksum)
             pending += data

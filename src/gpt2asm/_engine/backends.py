@@ -46,7 +46,7 @@ class Backend:
     row_block: int  # the most rows in one item of a matmul: they stay in the L2 cache while panels go by
     proven: bool = True  # if not, it is used only after it gives its known answers: see _check/gate.py
     background: int = 0  # the percentage of a banded matmul that is offered to the efficiency cores
-    long_streams: bool = False  # whether a single row goes faster in wider items: see x86_64/multiply.S
+    wide_items: bool = False  # whether a matmul goes faster in items of more than 64 columns
 
     @property
     def tiles(self) -> dict[str, str]:
@@ -71,7 +71,7 @@ def _float_schemes(suffix: str) -> dict[str, Scheme]:
 
 def _x86(name: str, needs: frozenset[str], int8: Scheme, *, proven: bool = True) -> Backend:
     schemes = _float_schemes(name) | {"int8": int8}
-    return Backend(name, needs, name, schemes, row_block=96, proven=proven, long_streams=True)
+    return Backend(name, needs, name, schemes, row_block=96, proven=proven, wide_items=True)
 
 
 def _arm(name: str, needs: set[str], **schemes: Scheme) -> Backend:

@@ -7,6 +7,8 @@ from gpt2asm._engine.memory import LANES, allocate, round_up
 from gpt2asm._engine.pack import attention_width
 from gpt2asm._weights import Config
 
+_SMALL_BYTES = 8 << 20  # of keys. Huge pages make unused slots resident, which matters little up to here
+
 
 def slots_for(tokens: int) -> int:
     """The slots that a run of tokens takes up. Each run starts on a page of its own."""
@@ -14,7 +16,7 @@ def slots_for(tokens: int) -> int:
 
 
 class KVCache:
-    """Room for `slots` tokens, in the layout of Cache in asm/structs.h. Unused slots cost no memory.
+    """Room for `slots` tokens, in the layout of Cache in asm/structs.h. A large one grows as it is used.
 
     A transient cache serves one pass only: the layers take turns in one layer's space.
     """
@@ -22,8 +24,9 @@ class KVCache:
     def __init__(self, config: Config, slots: int, *, transient: bool = False) -> None:
         self.slots = slots_for(slots)
         layers, width = 1 if transient else config.n_layer, attention_width(config)
-        keys = allocate((layers, self.slots // LANES, width, LANES))
-        values = allocate((layers, width // LANES, self.slots, LANES))
+        huge = transient or 4 * layers * self.slots * width <= _SMALL_BYTES
+        keys = allocate((layers, self.slots // LANES, width, LANES), huge=huge)
+        values = allocate((layers, width // LANES, self.slots, LANES), huge=huge)
         self.layout = library.struct(
             "Cache",
             keys=keys,

@@ -14,6 +14,7 @@ from gpt2asm._errors import OutOfMemoryError
 
 LANES = 16  # floats in a panel's width, keys in a page of the cache, and spare floats after a row
 GROUP = 64  # channels are padded to a multiple of this
+HUGE_PAGE = 1 << 21
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -21,12 +22,17 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def map_pages(size: int) -> mmap.mmap:
-    """Zeroed pages, which take up no memory until they are touched."""
+def map_pages(size: int, *, huge: bool = False) -> mmap.mmap:
+    """Zeroed pages, which take up no memory until they are touched. Huge ones are for a large, busy buffer."""
+    huge = huge and size >= HUGE_PAGE // 4
+    length = round_up(size, HUGE_PAGE) if huge else max(size, 1)  # Linux aligns only whole huge pages
     try:
-        return mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE)  # so that a forked child gets its own copy
+        pages = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)  # so that a forked child gets its own copy
     except (OSError, OverflowError) as error:
         raise OutOfMemoryError(f"out of memory: the system refused a buffer of {size:,} bytes") from error
+    if huge:
+        advise(pages, "MADV_HUGEPAGE")
+    return pages
 
 
 def advise(pages: mmap.mmap, advice: str, *span: int) -> None:
@@ -35,10 +41,10 @@ def advise(pages: mmap.mmap, advice: str, *span: int) -> None:
         pages.madvise(getattr(mmap, advice), *span)
 
 
-def allocate(shape: int | tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
+def allocate(shape: int | tuple[int, ...], dtype: DTypeLike = np.float32, *, huge: bool = False) -> NDArray[Any]:
     """An array of zeros, in pages of its own."""
     count = shape if isinstance(shape, int) else math.prod(shape)
-    return np.frombuffer(map_pages(count * np.dtype(dtype).itemsize), dtype, count).reshape(shape)
+    return np.frombuffer(map_pages(count * np.dtype(dtype).itemsize, huge=huge), dtype, count).reshape(shape)
 
 
 def row_floats(channels: int) -> int:
@@ -46,6 +52,6 @@ def row_floats(channels: int) -> int:
     return round_up(channels, GROUP) + LANES
 
 
-def allocate_rows(rows: int, channels: int) -> NDArray[np.float32]:
+def allocate_rows(rows: int, channels: int, *, huge: bool = False) -> NDArray[np.float32]:
     """A zeroed matrix of padded rows."""
-    return allocate((rows, row_floats(channels)))
+    return allocate((rows, row_floats(channels)), huge=huge)

@@ -194,7 +194,7 @@ class Planner:
             "Matmul",
             tiles=library.address(scheme.tiles),
             **matmul_operands(operand, panels, bias),
-            skip=(self.grids.threads - 1) * block * panels.nbytes // len(bias),
+            threads=self.grids.threads,
             mix=scheme.mix,
         )
         grid = self.grids.by_block(columns, block, scheme.band, picked=picked)

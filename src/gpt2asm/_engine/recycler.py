@@ -7,7 +7,7 @@ import weakref
 
 import numpy as np
 
-from gpt2asm._engine.memory import advise, map_pages
+from gpt2asm._engine.memory import HUGE_PAGE, advise, map_pages, round_up
 from gpt2asm._weights import Floats
 
 _LEAST_BYTES = 4 << 20  # malloc reuses smaller blocks by itself
@@ -27,10 +27,9 @@ class Recycler:
         size = 4 * rows * columns
         if size < _LEAST_BYTES:
             return np.empty((rows, columns), np.float32)
-        block = self._spares.pop(size.bit_length(), None)
+        block = self._spares.pop(round_up(size, HUGE_PAGE).bit_length(), None)
         if block is None or len(block) < size:
-            block = map_pages(size)
-            advise(block, "MADV_HUGEPAGE")
+            block = map_pages(size, huge=True)
         flat = np.frombuffer(block, np.float32, rows * columns)
         weakref.finalize(flat, _take_back, self._spares, block).atexit = False
         return flat.reshape(rows, columns)

@@ -18,6 +18,7 @@ from gpt2asm._weights import Config
 
 HEAD_CHUNK = 384  # ids in each partial softmax. It decides the rounding, so it is the same everywhere
 _ITEMS_PER_THREAD = 3  # enough for a fast thread to take over some of a slow one's share
+_WIDE_ITEMS_PER_THREAD = 8  # so that little of a step is spent waiting for its last item
 _END_ROUNDS = 3  # a background worker leaves each thread this many items, for it is about as much slower
 _SHORTEST_BLOCK = 16  # rows; below this, a matmul waits for its weights
 
@@ -32,11 +33,11 @@ class Workspace:
         self.every_row = np.arange(capacity, dtype=np.int64)
         self.picks = allocate(capacity, np.int64)  # the rows that go on to the head
 
-        self.residual = allocate_rows(capacity, config.n_embd)
-        self.normed = allocate_rows(capacity, config.n_embd)
-        self.queries = allocate_rows(capacity, width)
-        self.attended = allocate_rows(capacity, width)
-        self.hidden = allocate_rows(capacity, config.n_inner)
+        self.residual = allocate_rows(capacity, config.n_embd, huge=True)
+        self.normed = allocate_rows(capacity, config.n_embd, huge=True)
+        self.queries = allocate_rows(capacity, width, huge=True)
+        self.attended = allocate_rows(capacity, width, huge=True)
+        self.hidden = allocate_rows(capacity, config.n_inner, huge=True)
         self.live = allocate(round_up(config.n_embd, GROUP))
         self.live[: config.n_embd] = 1
         self.zeros = allocate(row_floats(max(config.context_length, width)))
@@ -62,7 +63,7 @@ class Workspace:
         """Where the low-precision copy of a buffer goes."""
         if (channels := source.shape[1] - LANES) not in self._converted:
             shape = round_up(len(source), GROUP), scheme.row_length(channels)
-            self._converted[channels] = allocate(shape, scheme.input_type)
+            self._converted[channels] = allocate(shape, scheme.input_type, huge=True)
         return self._converted[channels]
 
 
@@ -118,8 +119,8 @@ class Grids:
         self._size = (0, 0)
         for shape, grid in self._grids.items():
             grid.rows = count = picks if shape.picked else rows
-            widen = count == 1 and shape.column_block == GROUP and self._backend.long_streams
-            grid.column_block = self._stream_columns(shape.columns) if widen else shape.column_block
+            widen = shape.column_block == GROUP and self._backend.wide_items
+            grid.column_block = self._wide_block(count, shape) if widen else shape.column_block
             across = math.ceil(shape.columns / grid.column_block)
             grid.row_block = self._block_rows(max(count, 1), across, shape)
             items = across * math.ceil(count / grid.row_block)
@@ -134,14 +135,16 @@ class Grids:
             shape, struct("Grid", columns=shape.columns, column_block=shape.column_block)
         )
 
-    def _stream_columns(self, columns: int) -> int:
-        """The widest block that leaves each thread two items, and no more columns than the narrowest does."""
+    def _wide_block(self, rows: int, shape: _Shape) -> int:
+        """The widest block that leaves each thread enough items, and no more work than the narrowest does."""
+        bands = math.ceil(rows / shape.most_rows)
+        items = 1 if self.threads == 1 else 2 if rows == 1 else _WIDE_ITEMS_PER_THREAD
 
         def share(block: int) -> int:
-            return block * math.ceil(columns / block / self.threads)
+            return block * math.ceil(bands * math.ceil(shape.columns / block) / self.threads)
 
         wider = range(HEAD_CHUNK, GROUP, -GROUP)
-        return next((block for block in wider if 2 * block <= share(block) <= share(GROUP)), GROUP)
+        return next((block for block in wider if items * block <= share(block) <= share(GROUP)), GROUP)
 
     def _block_rows(self, rows: int, across: int, shape: _Shape) -> int:
         """Equal blocks that fit the cache, or shorter ones if the threads would be short of items."""
