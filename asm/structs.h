@@ -160,6 +160,8 @@ struct Product                          // out[r][c] = start[r][c] + sum over k 
     integer Product_rows
     integer Product_depth               // may be 0 in fp32
     pointer Product_next                // the panel likely to follow the last; only ever prefetched
+    pointer Product_destination         // x86-64: where `out` will be copied to, or null; only ever prefetched
+    integer Product_destination_stride
 endstruct Product
 
 // ---- Kernels' arguments ---------------------------------------------------------------------------
@@ -212,6 +214,7 @@ struct Matmul                           // scratch = in @ weights + bias; `colum
     integer Matmul_weight_step          // likewise for a panel
     integer Matmul_threads              // so this thread's next item is likely to be that many further on
     integer Matmul_mix                  // amx16 only: the percentage of strips that are narrow
+    pointer Matmul_output               // the Output of the step's next kernel, or null: a hint for prefetching
 endstruct Matmul
 
 struct Output                           // for store, gelu and residual, which finish a matmul's sums

@@ -22,6 +22,27 @@
         add     \result, [product + \matrix]
 .endm
 
+// Ask for the lines to which a tile's rax rows of sums will be copied. They arrive while it computes, where the
+// copy itself would have nothing to do but wait. Clobbers r8-r10.
+.macro prefetch_destination
+        cmp     qword ptr [product + Product_destination], 0
+        je      3f
+        locate  r8, row, Product_destination, Product_destination_stride
+        imul    r9, done, 64
+        add     r8, r9
+        mov     r10, rax
+1:      prefetcht1 [r8]
+        cmp     qword ptr WIDTH, WIDE_PANELS
+        jb      2f
+    .irp line, 1, 2, 3
+        prefetcht1 [r8 + 64 * \line]
+    .endr
+2:      add     r8, [product + Product_destination_stride]
+        dec     r10
+        jnz     1b
+3:
+.endm
+
 function multiply
         prologue saved=6, locals=16
         mov     product, rdi
@@ -104,6 +125,7 @@ L(tile):                                        // r8 = rows left
         cmova   rax, HEIGHT
         cmp     r8, HEIGHT
         cmovbe  rax, r8
+        prefetch_destination
         add     row, rax
         call    qword ptr [table + 8 * rax]
         mov     r8, [product + Product_rows]

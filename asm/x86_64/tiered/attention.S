@@ -88,6 +88,7 @@ function TIERED(attention), export=1
         copy    rsp, Product_depth, settings, Attention_head_size
         copy    rsp, Product_panel_stride, rcx, Cache_page_stride
         copy    rsp, Product_rows, span, Span_rows
+        mov     qword ptr [rsp + Product_destination], 0
         mov     [rsp + Product_out], scores
         mov     [rsp + Product_out_stride], stride
         mov     rdx, [span + Span_prefix_keys]

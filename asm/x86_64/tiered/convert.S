@@ -179,7 +179,9 @@ L(round):
 .endm
 #else
 .macro round_row
+        add     source, [args + Convert_input_stride]
 L(round):
+        prefetcht0 [source + 4 * index]         // the next row
         round_to_integers m0
         vpaddd  m0, m0, CONSTANT(INT8_OFFSET)
         vpmovdb [target + index], m0

@@ -30,6 +30,15 @@ function TIERED(matmul), export=1
         add     rax, [args + Matmul_input]
         mov     [rsp + Product_input], rax
 
+        mov     r10, [args + Matmul_output]
+        test    r10, r10
+        jz      1f
+        copy    rsp, Product_destination_stride, r10, Output_stride
+        imul    rax, row
+        add     rax, [r10 + Output_out]
+        lea     r10, [rax + 4 * column]
+1:      mov     [rsp + Product_destination], r10
+
         shr     column, 4                       // in panels from here on
         add     columns, 15
         shr     columns, 4

@@ -3,6 +3,7 @@
 // Kernel gpt2asm_route_<tier>, with Route arguments. `columns` is a multiple of 16.
 //   The matmul's first `width` columns go to queries[row + r]. The next `width` go to the keys, and the
 //   last to the values, at slot rows[row + r].slot. See Cache for their layouts.
+//   It takes a group of 16 columns at a time, and with each row asks for a line that the next group will write.
 #include "x86_64/tiered/kernel.h"
 
 #define sum_stride rbx
@@ -46,8 +47,10 @@ L(group):
         imul    r11, [cache + Cache_group_stride]
         add     target, r11
         add     target, [cache + Cache_values]
+        mov     r11, [cache + Cache_group_stride]
 1:      imul    rax, [place + Row_slot], 64
         add     rax, target
+        prefetchw [rax + r11]
         each_vector copy_to_rax
         repeat_down_block 1b
         jmp     L(next_group)
@@ -62,6 +65,8 @@ L(keys):                                        // r10 = the channel
         imul    r10, [cache + Cache_page_stride]
         add     r10, target
         and     eax, 15
+        imul    r11, rax, 64
+        prefetchw [r10 + r11 + 16 * 64]
         lea     r10, [r10 + 4 * rax]
     .irp lane, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
         mov     eax, [sums + 4 * \lane]
@@ -75,7 +80,8 @@ L(queries):
         imul    rax, [args + Route_stride]
         add     rax, [args + Route_queries]
         lea     rax, [rax + 4 * column]
-1:      each_vector copy_to_rax
+1:      prefetchw [rax + 64]
+        each_vector copy_to_rax
         add     rax, [args + Route_stride]
         repeat_down_block 1b
 

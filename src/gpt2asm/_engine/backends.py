@@ -71,7 +71,8 @@ def _float_schemes(suffix: str) -> dict[str, Scheme]:
 
 def _x86(name: str, needs: frozenset[str], int8: Scheme, *, proven: bool = True) -> Backend:
     schemes = _float_schemes(name) | {"int8": int8}
-    return Backend(name, needs, name, schemes, row_block=96, proven=proven, wide_items=True)
+    row_block = 144 if name == "avx512" else 96  # those CPUs have twice the L2 cache
+    return Backend(name, needs, name, schemes, row_block, proven=proven, wide_items=True)
 
 
 def _arm(name: str, needs: set[str], **schemes: Scheme) -> Backend:

@@ -23,7 +23,7 @@ def round_up(count: int, multiple: int) -> int:
 
 
 def map_pages(size: int, *, huge: bool = False) -> mmap.mmap:
-    """Zeroed pages, which take up no memory until they are touched. Huge ones are for a large, busy buffer."""
+    """Zeroed pages, which take up no memory until they are touched. Huge ones suit a large, busy buffer."""
     huge = huge and size >= HUGE_PAGE // 4
     length = round_up(size, HUGE_PAGE) if huge else max(size, 1)  # Linux aligns only whole huge pages
     try:
@@ -41,7 +41,9 @@ def advise(pages: mmap.mmap, advice: str, *span: int) -> None:
         pages.madvise(getattr(mmap, advice), *span)
 
 
-def allocate(shape: int | tuple[int, ...], dtype: DTypeLike = np.float32, *, huge: bool = False) -> NDArray[Any]:
+def allocate(
+    shape: int | tuple[int, ...], dtype: DTypeLike = np.float32, *, huge: bool = False
+) -> NDArray[Any]:
     """An array of zeros, in pages of its own."""
     count = shape if isinstance(shape, int) else math.prod(shape)
     return np.frombuffer(map_pages(count * np.dtype(dtype).itemsize, huge=huge), dtype, count).reshape(shape)

@@ -196,6 +196,7 @@ class Planner:
             **matmul_operands(operand, panels, bias),
             threads=self.grids.threads,
             mix=scheme.mix,
+            output=ending[1] if isinstance(ending[1], library.struct_type("Output")) else None,
         )
         grid = self.grids.by_block(columns, block, scheme.band, picked=picked)
         return Step(
