@@ -9,7 +9,7 @@ import pytest
 import tiny
 
 import gpt2asm
-from gpt2asm._engine import KVCache, Piece, choose_backend
+from gpt2asm._engine import KVCache, Piece, choose_backend, cpu
 
 pytestmark = pytest.mark.same_bits
 
@@ -75,6 +75,28 @@ def test_a_tiny_model_in_low_precision(tiny_model, every_backend, precision):
     with gpt2asm.load(path, precision=precision, backend=every_backend, calibration=ids) as model:
         found = "".join(digest[:6] for digest in hashes(model, whole_context(model.config)))
     assert found == LOW_HASHES[name][choose_backend(every_backend).schemes[precision].arithmetic]
+
+
+@pytest.mark.skipif("avx512vnni" not in cpu.features(), reason="this CPU lacks avx512vnni")
+def test_avx512_without_vnni(tiny_model, monkeypatch):
+    fewer = cpu.features() - {"avx512vnni"}
+    monkeypatch.setattr(cpu, "features", lambda: fewer)
+    assert choose_backend("avx512").schemes["int8"].tiles == "tiles_int8_avx2"
+    test_a_tiny_model_in_low_precision(tiny_model, "avx512", "int8")
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_the_width_of_a_matmuls_items_changes_nothing(backend, precision, tmp_path):
+    weights = tiny.random_weights(vocab_size=257, context_length=300, n_layer=1, n_head=7, n_embd=448)
+    path, ids = tiny.write_llmc(tmp_path / "tiny.bin", weights), whole_context(weights.config)
+    calibration = tiny.write_tokens(tmp_path / "ids.bin", range(256)) if precision == "int8" else None
+    found = []
+    for threads in (1, 2, 3, 32):  # from the widest items to the narrowest
+        options = {"precision": precision, "backend": backend, "threads": threads, "calibration": calibration}
+        with gpt2asm.load(path, **options) as model:
+            found.append(hashes(model, ids))
+    assert found == found[:1] * 4
 
 
 @pytest.mark.real

@@ -87,7 +87,7 @@ _VNNI = Scheme("int8", "tiles_int8_vnni", "int8-vnni", "quantise_avx512", "uint8
 
 # Fastest first. Of two rows with one name, a CPU gets the first that it can run.
 BACKENDS = (
-    _x86("avx512", _AVX512 | {"avx512vnni"}, _VNNI, proven=False),
+    _x86("avx512", _AVX512 | {"avx512vnni"}, _VNNI),
     _x86("avx512", _AVX512, _SPILLING, proven=False),
     _x86("avx2", _AVX2, _SPILLING),
     _arm(
