@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 from ._errors import Error, FileError, FormatError
 
-NOT_UTF8 = "other bytes: if it is text, save it as UTF-8"
+NOT_UTF8 = " and is not UTF-8: if it is text, save it as UTF-8"
 
 
 @contextmanager
@@ -42,7 +42,7 @@ def read_start(path: Path, count: int) -> tuple[bytes, int]:
             return file.read(count), status.st_size
 
 
-def wrong_kind(path: Path, expected: str, otherwise: str = "") -> FormatError:
+def wrong_kind(path: Path, expected: str, advice: str = "") -> FormatError:
     """The error for a foreign file. It recognises what a failed download leaves behind."""
     start, _ = read_start(path, 64)
     if not start:
@@ -54,7 +54,7 @@ def wrong_kind(path: Path, expected: str, otherwise: str = "") -> FormatError:
     elif start.startswith((b"PK\x03\x04", b"\x80\x02")):
         found = "a zip archive or a PyTorch pickle"
     else:
-        found = otherwise or f"a file that starts with {start[:8]!r}"
+        found = f"a file that starts with {start[:8]!r}{advice}"
     return FormatError(f"{path}: expected {expected}, found {found}")
 
 
