@@ -88,7 +88,7 @@ def test_avx512_without_vnni(tiny_model, monkeypatch):
 @pytest.mark.portable
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_the_width_of_a_matmuls_items_changes_nothing(backend, precision, tmp_path):
-    weights = tiny.random_weights(vocab_size=257, context_length=300, n_layer=1, n_head=7, n_embd=448)
+    weights = tiny.random_weights(vocab_size=3301, context_length=300, n_layer=1, n_head=7, n_embd=448)
     path, ids = tiny.write_llmc(tmp_path / "tiny.bin", weights), whole_context(weights.config)
     calibration = tiny.write_tokens(tmp_path / "ids.bin", ids) if precision == "int8" else None
     found = []

@@ -198,7 +198,7 @@ class Planner:
             mix=scheme.mix,
             output=ending[1] if isinstance(ending[1], library.struct_type("Output")) else None,
         )
-        grid = self.grids.by_block(columns, block, scheme.band, picked=picked)
+        grid = self.grids.by_block(columns, block, scheme.band, picked=picked, exact=ending[0] == "summarise")
         return Step(
             name.rpartition(".")[2],
             grid,

@@ -19,6 +19,7 @@ from gpt2asm._weights import Config
 HEAD_CHUNK = 384  # ids in each partial softmax. It decides the rounding, so it is the same everywhere
 _ITEMS_PER_THREAD = 3  # enough for a fast thread to take over some of a slow one's share
 _WIDE_ITEMS_PER_THREAD = 8  # so that little of a step is spent waiting for its last item
+_STREAM_COLUMNS = 1536  # the most in an item of one row, which reads its weights as four streams
 _END_ROUNDS = 3  # a background worker leaves each thread this many items, for it is about as much slower
 _SHORTEST_BLOCK = 16  # rows; below this, a matmul waits for its weights
 
@@ -71,7 +72,7 @@ def scratch_floats(config: Config, row_block: int) -> int:
     """What one thread needs, for a matmul's sums, attention's scores or a rotated row."""
     totals = ctypes.sizeof(struct_type("Totals")) // 4
     assert totals >= SPAN_ROWS
-    widest = row_floats(max(config.n_embd, config.n_inner, attention_width(config)))
+    widest = row_floats(max(config.n_embd, config.n_inner, attention_width(config), _STREAM_COLUMNS))
     return max(
         row_block * row_floats(HEAD_CHUNK), totals + SPAN_ROWS * row_floats(config.context_length), widest
     )
@@ -86,6 +87,7 @@ class _Shape(NamedTuple):
     row_multiple: int  # of a block
     most_rows: int  # in a block
     background: int = 0  # the percentage of the items that background workers may take
+    widens: bool = False  # whether a pass may take wider blocks
 
 
 class Grids:
@@ -106,10 +108,11 @@ class Grids:
         """A grid for transposing."""
         return self._grid(_Shape(columns, 2 * GROUP, picked, band, band))
 
-    def by_block(self, columns: int, block: int, band: int, *, picked: bool) -> Any:
+    def by_block(self, columns: int, block: int, band: int, *, picked: bool, exact: bool) -> Any:
         """A grid for a matmul. With no band its rows are still even, since smmla takes them in pairs."""
-        background = self._backend.background if band else 0
-        return self._grid(_Shape(columns, block, picked, band or 2, self._backend.row_block, background))
+        backend = self._backend
+        background, widens = backend.background if band else 0, backend.wide_items and not exact
+        return self._grid(_Shape(columns, block, picked, band or 2, backend.row_block, background, widens))
 
     def resize(self, rows: int, spans: int, picks: int) -> None:
         """Set the size of the next pass."""
@@ -119,8 +122,7 @@ class Grids:
         self._size = (0, 0)
         for shape, grid in self._grids.items():
             grid.rows = count = picks if shape.picked else rows
-            widen = shape.column_block == GROUP and self._backend.wide_items
-            grid.column_block = self._wide_block(count, shape) if widen else shape.column_block
+            grid.column_block = self._wide_block(count, shape) if shape.widens else shape.column_block
             across = math.ceil(shape.columns / grid.column_block)
             grid.row_block = self._block_rows(max(count, 1), across, shape)
             items = across * math.ceil(count / grid.row_block)
@@ -136,15 +138,17 @@ class Grids:
         )
 
     def _wide_block(self, rows: int, shape: _Shape) -> int:
-        """The widest block that leaves each thread enough items, and no more work than the narrowest does."""
-        bands = math.ceil(rows / shape.most_rows)
-        items = 1 if self.threads == 1 else 2 if rows == 1 else _WIDE_ITEMS_PER_THREAD
+        """The widest block that leaves each thread enough items, and hardly more work than the narrowest."""
+        widest, items = (_STREAM_COLUMNS, 2) if rows == 1 else (HEAD_CHUNK, _WIDE_ITEMS_PER_THREAD)
+        if self.threads == 1:
+            return widest
+        bands, narrowest = math.ceil(rows / shape.most_rows), shape.column_block
 
         def share(block: int) -> int:
             return block * math.ceil(bands * math.ceil(shape.columns / block) / self.threads)
 
-        wider = range(HEAD_CHUNK, GROUP, -GROUP)
-        return next((block for block in wider if items * block <= share(block) <= share(GROUP)), GROUP)
+        wider, most = range(widest, narrowest, -GROUP), 1.01 * share(narrowest)
+        return next((block for block in wider if items * block <= share(block) <= most), narrowest)
 
     def _block_rows(self, rows: int, across: int, shape: _Shape) -> int:
         """Equal blocks that fit the cache, or shorter ones if the threads would be short of items."""
