@@ -1,5 +1,7 @@
 """Decoding prompts together, and vocabularies with padding."""
 
+import itertools
+
 import numpy as np
 import pytest
 import reference
@@ -100,3 +102,17 @@ def test_padding_is_never_drawn(tmp_path, backend, settings):
             reference.draw(row, coin, **settings) if settings.get("temperature", 1) else row.argmax()
             for row, coin in zip(rows[:, :ids], coins(each.seed), strict=False)
         ]
+
+
+def test_prompts_may_come_in_a_buffer_that_is_reused(model):
+    def growing():
+        buffer = []
+        for token in (5, 6, 7):
+            buffer.append(token)
+            yield buffer
+
+    runs = (run for kept, run in itertools.groupby([5, 0, 5, 6, 0, 5, 6, 7], bool) if kept)
+    options = {"max_tokens": 8, "seed": 1, "temperature": 0, "stop_at_eot": False}
+    wanted = model.generate_many([[5], [5, 6], [5, 6, 7]], **options)
+    assert wanted[0].tokens != wanted[2].tokens
+    assert model.generate_many(growing(), **options) == model.generate_many(runs, **options) == wanted

@@ -159,9 +159,11 @@ class Model:
         if not is_series(prompts):
             raise unexpected("prompts", "a list of prompts", prompts)
         decoder, first = self._decoder(sampling, limits, needs_text=bool(limits.stop)), choose_seed(seed)
+        # Ids are copied as they come, since an iterator may reuse its buffer. Texts can wait.
+        given = (p if isinstance(p, str) else self._ids(f"prompts[{i}]", p) for i, p in enumerate(prompts))
         continuations = [
             Continuation(decoder, f"prompts[{i}]", self._ids(f"prompts[{i}]", prompt), choose_seed(first + i))
-            for i, prompt in enumerate(listed("prompts", prompts))
+            for i, prompt in enumerate(listed("prompts", given))
         ]
         return decoder.finish(continuations)
 

@@ -25,7 +25,7 @@ _SHORTEST_BLOCK = 16  # rows; below this, a matmul waits for its weights
 
 
 class Workspace:
-    """Buffers for passes of up to `capacity` rows. Only what a pass touches takes up memory."""
+    """Buffers for passes of up to `capacity` rows. Only the pages that a pass touches take up memory."""
 
     def __init__(self, config: Config, capacity: int) -> None:
         width = attention_width(config)
