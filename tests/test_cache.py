@@ -57,7 +57,7 @@ def flip(data, place):
 @pytest.mark.parametrize(("slab", "piece"), [(1, 4096), (2000, 100), (1 << 21, 4096), (1 << 21, 1 << 21)])
 def test_arrays_are_built_once_and_lie_in_order(monkeypatch, slab, piece):
     monkeypatch.setattr(entry, "_SLAB_BYTES", slab)
-    monkeypatch.setattr(entry, "_HUGE_PAGE", piece)
+    monkeypatch.setattr(entry, "HUGE_PAGE", piece)
     assert [builds(), builds()] == [True, False]
     strided, odd, _, scalar = (array.ctypes.data for array in _cache.arrays(KEY, ARRAYS.items).values())
     assert (odd - strided, scalar - odd) == (12032, 128)
