@@ -63,8 +63,8 @@ def test_the_inner_loop_is_near_the_peak(tile):
     if platform.machine() != tile.machine:
         pytest.skip(f"{tile.symbol} is in the library for {tile.machine}")
 
-    def work(loop):
-        return sum(bool(re.match(rf"(?:{tile.mnemonic})\s", line)) for line in loop)
+    def work(loop):  # Apple's syntax has fmla.4s
+        return sum(bool(re.match(rf"(?:{tile.mnemonic})[.\s]", line)) for line in loop)
 
     loop = max(loops(tile.symbol, tile.trips), key=work)
     options = f"-mtriple={tile.machine}", f"-mcpu={tile.cpu}", f"-iterations={TURNS}"
