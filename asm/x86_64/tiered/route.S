@@ -50,7 +50,7 @@ L(group):
         mov     r11, [cache + Cache_group_stride]
 1:      imul    rax, [place + Row_slot], 64
         add     rax, target
-        prefetchw [rax + r11]
+        prefetcht0 [rax + r11]
         each_vector copy_to_rax
         repeat_down_block 1b
         jmp     L(next_group)
@@ -66,7 +66,7 @@ L(keys):                                        // r10 = the channel
         add     r10, target
         and     eax, 15
         imul    r11, rax, 64
-        prefetchw [r10 + r11 + 16 * 64]
+        prefetcht0 [r10 + r11 + 16 * 64]
         lea     r10, [r10 + 4 * rax]
     .irp lane, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
         mov     eax, [sums + 4 * \lane]
@@ -80,7 +80,7 @@ L(queries):
         imul    rax, [args + Route_stride]
         add     rax, [args + Route_queries]
         lea     rax, [rax + 4 * column]
-1:      prefetchw [rax + 64]
+1:      prefetcht0 [rax + 64]
         each_vector copy_to_rax
         add     rax, [args + Route_stride]
         repeat_down_block 1b
