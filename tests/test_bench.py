@@ -108,6 +108,7 @@ def test_ratios_are_by_turn_and_against_the_fastest_peer_of_a_precision():
         entrant("A", "fp32", [2, 4, 8]),
         entrant("B", "fp32", [1.5, 9, 6]),  # its median is the greater, but it wins two turns of three
         entrant("A", "int8", [0.5, 1, 2]),
+        entrant("A", "int8", [4, 8, 16], "slow"),  # it must not hide the same engine's faster mode
         entrant("llama.cpp", "fp16", [5, 10, 20], "F16"),
         entrant("llama.cpp", "int8", [3, 6, 12], "Q8_0"),
     ]

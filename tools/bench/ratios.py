@@ -10,9 +10,9 @@ SINGLED_OUT = "llama.cpp Q8_0"  # the int8 that most people run
 
 
 def _cell(ours: Entrant, peers: list[Entrant], job: Job) -> str:
-    leads = {peer.engine: by_turn(peer.seconds[job], ours.seconds[job]) for peer in peers}
-    fastest = min(leads, key=lambda engine: median(leads[engine]))
-    return f"{median(leads[fastest]):.2f}x ±{spread(leads[fastest]):.0%} {fastest}"
+    leads = [(by_turn(peer.seconds[job], ours.seconds[job]), peer.engine) for peer in peers]
+    ratios, fastest = min(leads, key=lambda lead: median(lead[0]))
+    return f"{median(ratios):.2f}x ±{spread(ratios):.0%} {fastest}"
 
 
 def table(contest: Contest) -> str:
