@@ -1,0 +1,1 @@
+"""What each release promised. These tests pass on that release, and on every later commit."""
