@@ -53,4 +53,4 @@ if(NOT APPLE)
   endif()
 endif()
 
-install(FILES $<TARGET_FILE:gpt2asm> DESTINATION gpt2asm/_engine)
+install(FILES $<TARGET_FILE:gpt2asm> DESTINATION gpt2asm/_host)

@@ -9,7 +9,8 @@ import tiny
 from darwin import loader
 
 import gpt2asm
-from gpt2asm._engine import available_backends, library
+from gpt2asm._engine import available_backends
+from gpt2asm._host import library
 
 if dylib := os.environ.get("GPT2A_TEST_DYLIB"):
     library.PATH = Path(dylib)

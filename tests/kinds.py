@@ -8,7 +8,7 @@ import tiny
 import torch_files
 from safetensors.numpy import load_file, save_file
 
-from gpt2asm._weights import Norm
+from gpt2asm._base.weights import Norm
 
 BOUND = 1e-3  # on every logit
 IDS = [(37 * position + 5) % 300 for position in range(64)]

@@ -15,12 +15,12 @@ import tiny
 import torch_files
 
 from gpt2asm._cache import entry
-from gpt2asm._calibration import choose_corpus
-from gpt2asm._corpus.readers import Layout, read
-from gpt2asm._corpus.source import Source
 from gpt2asm._formats import open_checkpoint, read_tokens
 from gpt2asm._formats.hellaswag import read_hellaswag
-from gpt2asm._tokenizer import open_tokenizer
+from gpt2asm._formats.tokenizer import open_tokenizer
+from gpt2asm._prepare.calibration import choose_corpus
+from gpt2asm._tables.readers import Layout, read
+from gpt2asm._tables.source import Source
 
 WEIGHTS = tiny.random_weights(vocab_size=5, context_length=3, n_layer=1, n_head=1, n_embd=2)
 VOCAB = {"a": 0, "b": 1, "\u0120": 2, "ab": 3, "\u0120ab": 4, "<|endoftext|>": 5}

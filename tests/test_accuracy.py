@@ -17,10 +17,10 @@ import numpy as np
 import pytest
 
 import gpt2asm
-from gpt2asm._accuracy import compare
+from gpt2asm._bench.accuracy import compare
 from gpt2asm._engine import available_backends
 from gpt2asm._formats import open_checkpoint, read_tokens
-from gpt2asm._packing import _check_narrow_sums
+from gpt2asm._prepare.packing import _check_narrow_sums
 
 # Held out from calibration. Python's own manual and source are on any machine, and these parts seldom change.
 HELD_OUT = {

@@ -18,9 +18,9 @@ import torch_files
 from samples import SAMPLES, WEIGHTS, create
 
 import gpt2asm
-from gpt2asm._engine.memory import allocate
+from gpt2asm._base.limits import DIMENSIONS
 from gpt2asm._formats import open_checkpoint
-from gpt2asm._limits import DIMENSIONS
+from gpt2asm._host.memory import allocate
 
 pytestmark = pytest.mark.portable
 

@@ -15,11 +15,12 @@ import tiny
 from samples import sealed
 
 import gpt2asm
-from gpt2asm import _cache, _packing
+from gpt2asm import _cache
 from gpt2asm._cache import entry, store
 from gpt2asm._cli import main
-from gpt2asm._engine.pack import packed_tensors
-from gpt2asm._engine.recipes import Moments
+from gpt2asm._prepare import packing
+from gpt2asm._prepare.pack import packed_tensors
+from gpt2asm._prepare.recipes import Moments
 
 KEY = _cache.Key("model", "fp32", "first")
 ARRAYS = {
@@ -148,15 +149,16 @@ def paused_writer(checkpoint):
     """A process that has written half of the checkpoint's entry. Given a line, it prints a logit."""
     script = """
 import sys, gpt2asm
-from gpt2asm import _cache, _packing
+from gpt2asm._prepare import packing
+from gpt2asm import _cache
 _cache.entry._HUGE_PAGE = 4096  # so that a tiny entry is written bit by bit
-def pausing(*arguments, whole=_packing.packed_tensors):
+def pausing(*arguments, whole=packing.packed_tensors):
     tensors = list(whole(*arguments))
     yield from tensors[: len(tensors) // 2]
     print("half", flush=True)
     input()
     yield from tensors[len(tensors) // 2 :]
-_packing.packed_tensors = pausing
+packing.packed_tensors = pausing
 print(gpt2asm.load(sys.argv[1], threads=1).logits([1]).tobytes().hex())
 """
     command = [sys.executable, "-c", script, checkpoint]
@@ -247,7 +249,7 @@ def test_the_command_lists_and_clears_only_our_files(folder, capsys):
 def test_a_warm_load_packs_nothing_and_gives_the_same_bits(checkpoint, backend, monkeypatch, tmp_path):
     (tmp_path / "link.bin").symlink_to(checkpoint)
     with gpt2asm.load(checkpoint, backend=backend) as cold:
-        monkeypatch.delattr(_packing, "packed_tensors")
+        monkeypatch.delattr(packing, "packed_tensors")
         with gpt2asm.load(tmp_path / "link.bin", backend=backend) as warm:
             assert warm.logits([1, 2]).tobytes() == cold.logits([1, 2]).tobytes()
 
@@ -272,10 +274,10 @@ def test_a_checkpoint_replaced_while_it_is_read_is_refused(weights, model, folde
         yield from list(packed_tensors(*arguments))[1:]
 
     os.utime(path := tiny.write_llmc(tmp_path / "model.bin", tiny.random_weights(seed=1)), (0, 0))
-    monkeypatch.setattr(_packing, "packed_tensors", interrupted)
+    monkeypatch.setattr(packing, "packed_tensors", interrupted)
     with pytest.raises(gpt2asm.Error, match="changed while it was being read"):
         gpt2asm.load(path)
-    monkeypatch.setattr(_packing, "packed_tensors", packed_tensors)
+    monkeypatch.setattr(packing, "packed_tensors", packed_tensors)
     assert logits(path) == model.logits([1]).tobytes()
     assert len(list(folder.iterdir())) == 1
 
@@ -287,7 +289,7 @@ def test_the_layout_number_changes_with_the_layout(weights):
     for layout in "f32", "f16", "f16x32", "int8x4", "int8x8", "int8-unsigned", "int8-vnni":
         for name, tensor in packed_tensors(weights, layout, moments if "int8" in layout else None):
             digest.update(f"{name} {tensor.shape}".encode() + tensor.tobytes())
-    assert (_packing._LAYOUT, digest.hexdigest()[:16]) == (1, "4853c4ae720c17bd")
+    assert (packing._LAYOUT, digest.hexdigest()[:16]) == (1, "4853c4ae720c17bd")
 
 
 def test_a_hub_model_that_was_used_once_needs_no_network(weights, backend, tmp_path):

@@ -7,10 +7,12 @@ from dataclasses import replace
 import pytest
 
 import gpt2asm
-from gpt2asm._amx import probe
-from gpt2asm._check import amx, answers, gate
+from gpt2asm._check import amx, answers
 from gpt2asm._cli import main
-from gpt2asm._engine import Engine, available_backends, backends, cpu, library
+from gpt2asm._dispatch import gate
+from gpt2asm._dispatch.amx import probe
+from gpt2asm._engine import Engine, available_backends, backends
+from gpt2asm._host import cpu, library
 
 WORKING = available_backends()[-1]
 

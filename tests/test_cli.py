@@ -13,7 +13,7 @@ import tiny
 
 import gpt2asm
 from gpt2asm._cli import generate, main
-from gpt2asm._tokenizer import open_tokenizer
+from gpt2asm._formats.tokenizer import open_tokenizer
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import sys
 import pytest
 import tiny
 
-from gpt2asm._errors import FileError, FormatError, InputError
+from gpt2asm._base.errors import FileError, FormatError, InputError
 from gpt2asm._formats import conversion, convert
 
 pytestmark = pytest.mark.portable

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import gpt2asm
-from gpt2asm._engine import cpu
+from gpt2asm._host import cpu
 
 pytestmark = pytest.mark.portable
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tiny
 
-from gpt2asm._errors import FileError, FormatError
+from gpt2asm._base.errors import FileError, FormatError
 from gpt2asm._formats import open_checkpoint, read_tokens
 
 pytestmark = pytest.mark.portable

@@ -11,9 +11,8 @@ import pytest
 import tiny
 from huggingface_hub import constants, errors
 
-from gpt2asm import _hub
-from gpt2asm._errors import FileError, FormatError
-from gpt2asm._formats import open_checkpoint
+from gpt2asm._base.errors import FileError, FormatError
+from gpt2asm._formats import hub, open_checkpoint
 
 pytestmark = pytest.mark.portable
 
@@ -98,14 +97,14 @@ def test_a_failed_download_is_one_line(downloads):
 
 @pytest.mark.real
 def test_a_file_that_the_hub_lacks_is_not_a_failed_download():
-    assert _hub.find("openai-community/gpt2", "added_tokens.json") is None
+    assert hub.find("openai-community/gpt2", "added_tokens.json") is None
 
 
 @pytest.mark.real
 def test_a_cached_model_opens_without_the_hubs_client():
     script = (
-        "import sys; from gpt2asm import _formats, _tokenizer;"
-        "_tokenizer.open_tokenizer(_formats.open_checkpoint('gpt2').tokenizer_source).encode('Hello');"
+        "import sys; from gpt2asm import _formats; from gpt2asm._formats import tokenizer;"
+        "tokenizer.open_tokenizer(_formats.open_checkpoint('gpt2').tokenizer_source).encode('Hello');"
         "print('huggingface_hub.file_download' in sys.modules)"
     )
     assert open_checkpoint("gpt2").tokenizer_source.name == "tokenizer.json"

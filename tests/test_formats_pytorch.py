@@ -11,7 +11,7 @@ import tiny
 import torch_files
 from torch_files import Call, View
 
-from gpt2asm._errors import FormatError
+from gpt2asm._base.errors import FormatError
 from gpt2asm._formats import open_checkpoint
 
 pytestmark = pytest.mark.portable

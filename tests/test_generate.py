@@ -7,8 +7,9 @@ import pytest
 import reference
 
 import gpt2asm
-from gpt2asm._generation import TextGate
-from gpt2asm._sampling import Sampling, coins
+from gpt2asm._engine.coins import coins
+from gpt2asm._generation.loop import TextGate
+from gpt2asm._generation.sampling import Sampling
 
 EOT = 299
 

@@ -9,7 +9,7 @@ import tiny
 
 import gpt2asm
 from gpt2asm._engine import Engine
-from gpt2asm._sampling import coins
+from gpt2asm._engine.coins import coins
 
 PROMPTS = ["the", "", [5] * 64, "a longer one, " * 3, np.arange(17), [7] * 60, "the"]
 

@@ -17,7 +17,7 @@ from guest import IDS, holds_in_a_child, outcome, outcomes, run_script
 
 import gpt2asm
 from gpt2asm._engine import Piece, pool
-from gpt2asm._tokenizer import Tokenizer
+from gpt2asm._formats.tokenizer import Tokenizer
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's /proc")
 

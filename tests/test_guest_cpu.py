@@ -10,7 +10,7 @@ import pytest
 from guest import outcomes, run_script
 
 import gpt2asm
-from gpt2asm._engine import cgroups, cpu, library
+from gpt2asm._host import cgroups, cpu, library
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux")
 X86 = platform.machine() == "x86_64"

@@ -8,7 +8,7 @@ import reference
 import tiny
 
 import gpt2asm
-from gpt2asm._words import score_words
+from gpt2asm._scoring.words import score_words
 
 EOT = 299
 

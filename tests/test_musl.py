@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from kernels.native import from_environment
 
-from gpt2asm._engine import library
+from gpt2asm._host import library
 
 pytestmark = pytest.mark.one_cpu
 
@@ -48,7 +48,7 @@ def test_a_pool_runs_a_plan(machine, kernel, tmp_path):
     musl, qemu = find_musl(machine), find_qemu(machine)
     (wheel,) = Path(wheels).glob(f"*musllinux*{machine}.whl")
     with zipfile.ZipFile(wheel) as archive:
-        shipped = archive.extract("gpt2asm/_engine/libgpt2asm.so", tmp_path)
+        shipped = archive.extract("gpt2asm/_host/libgpt2asm.so", tmp_path)
     clang, program = Path(from_environment("GPT2A_TEST_LLVM"), "clang"), tmp_path / "embed"
     target = f"--target={machine}-linux-musl"
     subprocess.run([clang, target, *FLAGS, *definitions(), PROGRAM, musl, "-o", program], check=True)

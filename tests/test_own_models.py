@@ -11,7 +11,6 @@ import tiny
 from kinds import BOUND, IDS, SETTINGS
 
 import gpt2asm
-from gpt2asm import _tokenizer
 from gpt2asm._formats import nanogpt, open_checkpoint
 
 portable = pytest.mark.portable
@@ -134,7 +133,7 @@ def test_added_tokens_and_a_named_end_of_text(tmp_path, weights):
     folder = tiny.write_huggingface(tmp_path, weights, eos_token_id=50256)
     added = {"256": {"content": "</s>", "special": True}, "257": {"content": "<name>", "special": False}}
     files = {
-        "vocab.json": {letter: byte for byte, letter in enumerate(_tokenizer._LETTERS)},
+        "vocab.json": {letter: byte for byte, letter in enumerate(_LETTERS)},
         "added_tokens.json": {"</s>": 256, "<name>": 257},
         "tokenizer_config.json": {
             "eos_token": "</s>",

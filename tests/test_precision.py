@@ -8,10 +8,11 @@ import pytest
 import tiny
 
 import gpt2asm
-from gpt2asm import _cache, _calibration, _packing
+from gpt2asm import _cache
 from gpt2asm._cli import main
 from gpt2asm._engine import KVCache, Piece, choose_backend
-from gpt2asm._tokenizer import Tokenizer, open_tokenizer
+from gpt2asm._formats.tokenizer import Tokenizer, open_tokenizer
+from gpt2asm._prepare import calibration, packing
 
 IDS = [(37 * place + 11) % 300 for place in range(37)]
 TEXT = "Café society, line one.\nAnother line, with 42 in it.\n" * 8
@@ -38,13 +39,13 @@ def own_cache(tmp_path, monkeypatch):
 @pytest.fixture
 def passes(own_cache, monkeypatch):
     """The sequences of each calibration that takes place."""
-    seen, calibrate = [], _calibration.calibrate
+    seen, calibrate = [], calibration.calibrate
 
     def spy(engine, sequences, on_matmul):
         seen.append(sequences)
         return calibrate(engine, sequences, on_matmul)
 
-    monkeypatch.setattr(_calibration, "calibrate", spy)
+    monkeypatch.setattr(calibration, "calibrate", spy)
     return seen
 
 
@@ -115,7 +116,7 @@ def test_sequences_start_with_eot_and_fill_the_context(passes, tmp_path, context
     assert (ids.shape, set(ids[:, 0]), ids.max()) == ((count, context), {260}, 260)
     if with_tokenizer:
         text = open_tokenizer(words).decode(ids[0, 1:20])
-        assert _calibration._BUILT_IN.read_text("utf-8").startswith(text)
+        assert calibration._BUILT_IN.read_text("utf-8").startswith(text)
 
 
 @pytest.mark.portable
@@ -193,9 +194,9 @@ def test_statistics_outlive_the_layout_and_a_warm_load_does_no_work(checkpoint, 
     assert packed.description == f"{checkpoint} (int8, layout {layout}, calibrated on the built-in text)"
     assert statistics.description == f"{checkpoint} (statistics from the built-in text)"
     packed.path.unlink()
-    monkeypatch.delattr(_packing, "pack")
+    monkeypatch.delattr(packing, "pack")
     assert (int8_bits(checkpoint), len(passes)) == (cold, 1)
-    monkeypatch.delattr(_packing, "packed_tensors")
+    monkeypatch.delattr(packing, "packed_tensors")
     monkeypatch.delattr(Tokenizer, "encode")
     assert int8_bits(checkpoint) == cold
 

@@ -13,8 +13,8 @@ import reference
 import tiny
 
 import gpt2asm
-from gpt2asm import _arguments
-from gpt2asm._limits import DIMENSIONS, LONGEST_TEXT
+from gpt2asm._base import arguments
+from gpt2asm._base.limits import DIMENSIONS, LONGEST_TEXT
 
 hypothesis = pytest.importorskip("hypothesis")
 st = hypothesis.strategies
@@ -122,7 +122,7 @@ def test_the_limit_on_length(subject, monkeypatch):
     for text in ("a" * (LONGEST_TEXT + 1), range(10**30), np.broadcast_to(1, 10**12)):
         with pytest.raises(gpt2asm.Error, match=r"limit is 10,000,000|more than 10,000,000"):
             subject.score(text)
-    monkeypatch.setattr(_arguments, "LONGEST_TEXT", 9)
+    monkeypatch.setattr(arguments, "LONGEST_TEXT", 9)
     assert subject.decode([97] * 9) == "a" * 9
     for text in ([97] * 10, itertools.repeat(97)):
         with pytest.raises(gpt2asm.Error, match="more than 9 token ids"):

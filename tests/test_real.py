@@ -10,8 +10,8 @@ import pytest
 import gpt2asm
 from gpt2asm._cli import main
 from gpt2asm._engine import Piece
+from gpt2asm._engine.coins import coins
 from gpt2asm._formats import read_tokens
-from gpt2asm._sampling import coins
 
 pytestmark = pytest.mark.real
 

@@ -9,7 +9,8 @@ import pytest
 import tiny
 
 import gpt2asm
-from gpt2asm._engine import KVCache, Piece, choose_backend, cpu
+from gpt2asm._engine import KVCache, Piece, choose_backend
+from gpt2asm._host import cpu
 
 pytestmark = pytest.mark.same_bits
 

@@ -5,8 +5,8 @@ import json
 import pytest
 import tiny
 
-from gpt2asm._errors import FileError, FormatError, InputError
-from gpt2asm._tokenizer import open_tokenizer
+from gpt2asm._base.errors import FileError, FormatError, InputError
+from gpt2asm._formats.tokenizer import open_tokenizer
 
 pytestmark = pytest.mark.portable
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch_files
 from safetensors.numpy import save_file
 
-from gpt2asm._weights import Block, Config, Linear, Norm, Weights
+from gpt2asm._base.weights import Block, Config, Linear, Norm, Weights
 
 LAYERS = {
     "ln1": "ln_1",

@@ -88,7 +88,7 @@ def build_musl_wheels(folder: Path) -> dict[str, str]:
 def build_dylib(folder: Path) -> dict[str, str]:
     """Build the macOS wheel in `folder`, and return the variable that makes the tests load its library."""
     with zipfile.ZipFile(build_wheel(MACOS_ARM64, ROOT, folder)) as archive:
-        return {"GPT2A_TEST_DYLIB": archive.extract("gpt2asm/_engine/libgpt2asm.dylib", folder)}
+        return {"GPT2A_TEST_DYLIB": archive.extract("gpt2asm/_host/libgpt2asm.dylib", folder)}
 
 
 def test(wheel: Path, arguments: list[str]) -> int:

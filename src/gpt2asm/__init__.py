@@ -5,26 +5,26 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from gpt2asm._errors import Error
-from gpt2asm._version import __version__
+from gpt2asm._base.errors import Error
+from gpt2asm._base.version import __version__
 
 __all__ = ["Config", "Error", "Generation", "Model", "Score", "Word", "__version__", "load"]
 
 if TYPE_CHECKING:
-    from gpt2asm._generation import Generation
+    from gpt2asm._base.weights import Config
+    from gpt2asm._generation.loop import Generation
     from gpt2asm._load import load
     from gpt2asm._model import Model
-    from gpt2asm._scoring import Score
-    from gpt2asm._weights import Config
-    from gpt2asm._words import Word
+    from gpt2asm._scoring.scorer import Score
+    from gpt2asm._scoring.words import Word
 else:
     # These need NumPy, which takes longer to import than `gpt2asm --help` takes to run.
     _MODULES = {
-        "Config": "_weights",
+        "Config": "_base.weights",
         "Generation": "_generation",
         "Model": "_model",
         "Score": "_scoring",
-        "Word": "_words",
+        "Word": "_scoring.words",
         "load": "_load",
     }
 

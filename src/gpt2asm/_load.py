@@ -7,28 +7,28 @@ import os
 from pathlib import Path
 from typing import Any
 
-from gpt2asm import _hub, _settings
-from gpt2asm._calibration import choose_corpus
-from gpt2asm._check.gate import trusted_backend
+from gpt2asm._base.errors import FormatError, InputError
+from gpt2asm._base.files import expand_home
+from gpt2asm._dispatch import settings
+from gpt2asm._dispatch.gate import trusted_backend
 from gpt2asm._engine import Engine
-from gpt2asm._engine.float_mode import in_default_mode
-from gpt2asm._errors import FormatError, InputError
-from gpt2asm._files import expand_home
-from gpt2asm._formats import Checkpoint, open_checkpoint
+from gpt2asm._formats import Checkpoint, hub, open_checkpoint
+from gpt2asm._formats.tokenizer import Tokenizer, open_tokenizer
+from gpt2asm._host.float_mode import in_default_mode
 from gpt2asm._model import Model
-from gpt2asm._packing import packed_model
-from gpt2asm._tokenizer import Tokenizer, open_tokenizer
+from gpt2asm._prepare.calibration import choose_corpus
+from gpt2asm._prepare.packing import packed_model
 
 
 @in_default_mode
 def load(
-    source: _hub.Source = "gpt2",
+    source: hub.Source = "gpt2",
     *,
-    tokenizer: _hub.Source | None = None,
+    tokenizer: hub.Source | None = None,
     precision: str | None = None,
     threads: int | None = None,
     backend: str | None = None,
-    calibration: _hub.Source | None = None,
+    calibration: hub.Source | None = None,
 ) -> Model:
     """Load an llm.c `.bin`, a nanoGPT checkpoint, a Hugging Face folder or weights file, or a hub name.
 
@@ -40,16 +40,16 @@ def load(
     `amx` and `amx16` are fp32 and wide fp16 on Apple's AMX. Without it, they warn and give the same bits.
     """
     # A pickle keeps these as they were given, so that the machine that loads it applies its own defaults.
-    settings: dict[str, Any] = {"precision": precision, "threads": threads, "backend": backend}
-    precision = _settings.precision(precision)
-    threads = _settings.threads(threads)
-    backend = _settings.backend(backend)
+    given: dict[str, Any] = {"precision": precision, "threads": threads, "backend": backend}
+    precision = settings.precision(precision)
+    threads = settings.threads(threads)
+    backend = settings.backend(backend)
     if calibration is not None and precision != "int8":
         raise InputError(f"calibration is only for int8, but the precision is {precision}")
     if precision.startswith("amx") or backend == "apple-amx":
-        from gpt2asm import _amx  # few loads need it
+        from gpt2asm._dispatch import amx  # few loads need it
 
-        kernels = _amx.choose(precision, backend)
+        kernels = amx.choose(precision, backend)
     else:
         kernels = trusted_backend(backend)
     chosen = None if tokenizer is None else open_tokenizer(tokenizer)
@@ -71,7 +71,7 @@ def load(
         _anchor(source),
         tokenizer=None if tokenizer is None else _anchor(tokenizer),
         calibration=None if calibration is None else expand_home(os.fspath(calibration)).absolute(),
-        **settings,
+        **given,
     )
     return Model(checkpoint.name, engine, find_tokenizer, load_again)
 
@@ -85,7 +85,7 @@ def _check_fit(tokenizer: Tokenizer, checkpoint: Checkpoint) -> None:
         )
 
 
-def _anchor(source: _hub.Source) -> Path | str:
+def _anchor(source: hub.Source) -> Path | str:
     """A hub name or an absolute path, since the working folder may change before it is used."""
-    place = _hub.locate(source)
+    place = hub.locate(source)
     return place.absolute() if isinstance(place, Path) else place

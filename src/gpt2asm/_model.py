@@ -9,17 +9,17 @@ from itertools import groupby
 import numpy as np
 import tiktoken  # noqa: F401  # a child that was forked during another thread's import of it would hang
 
-from gpt2asm._arguments import is_series, listed, token_ids, unexpected
+from gpt2asm._base.arguments import is_series, listed, token_ids, unexpected
+from gpt2asm._base.errors import InputError
+from gpt2asm._base.weights import Config, Floats
 from gpt2asm._engine import Engine, Piece
-from gpt2asm._engine.float_mode import each_in_default_mode, in_default_mode
-from gpt2asm._engine.locks import renew_property_locks
 from gpt2asm._engine.rows import Ids
-from gpt2asm._errors import InputError
-from gpt2asm._generation import Continuation, Decoder, Generation, Limits
-from gpt2asm._sampling import Sampling, choose_seed
-from gpt2asm._scoring import Score, Scorer
-from gpt2asm._tokenizer import LLMC_FILENAME, Tokenizer
-from gpt2asm._weights import Config, Floats
+from gpt2asm._formats.tokenizer import LLMC_FILENAME, Tokenizer
+from gpt2asm._generation.loop import Continuation, Decoder, Generation, Limits
+from gpt2asm._generation.sampling import Sampling, choose_seed
+from gpt2asm._host.float_mode import each_in_default_mode, in_default_mode
+from gpt2asm._host.locks import renew_property_locks
+from gpt2asm._scoring.scorer import Score, Scorer
 
 os.register_at_fork(after_in_child=lambda: renew_property_locks(Tokenizer))
 

@@ -11,8 +11,8 @@ from itertools import groupby, islice
 from typing import Any
 
 import gpt2asm
-from gpt2asm._errors import InputError
-from gpt2asm._hub import Source
+from gpt2asm._base.errors import InputError
+from gpt2asm._formats.hub import Source
 
 try:
     from lm_eval.api.instance import Instance

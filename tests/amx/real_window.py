@@ -15,11 +15,11 @@ import numpy as np
 from kernels.compare import same_bits
 
 import gpt2asm
-from gpt2asm._accuracy import compare
+from gpt2asm._bench.accuracy import compare
 from gpt2asm._engine import Engine, Piece, available_backends
 from gpt2asm._engine.backends import amx_backend
 from gpt2asm._formats import open_checkpoint, read_tokens
-from gpt2asm._packing import packed_model
+from gpt2asm._prepare.packing import packed_model
 
 from . import model, unit
 

@@ -5,12 +5,12 @@ import time
 import numpy as np
 import pytest
 
-from gpt2asm._engine import cpu, library
 from gpt2asm._engine.backends import choose_backend
-from gpt2asm._engine.library import struct
-from gpt2asm._engine.memory import allocate, allocate_rows, row_floats
 from gpt2asm._engine.plan import Plan, Step, matmul_operands
 from gpt2asm._engine.pool import Pool
+from gpt2asm._host import cpu, library
+from gpt2asm._host.library import struct
+from gpt2asm._host.memory import allocate, allocate_rows, row_floats
 
 pytestmark = pytest.mark.skipif("neon" not in cpu.features(), reason="only arm64 has background workers")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from kernels.compare import same_bits
 
-from gpt2asm._engine.memory import allocate
+from gpt2asm._host.memory import allocate
 
 from . import model, unit
 from .unit import PAIR, WIDE, execute, lines

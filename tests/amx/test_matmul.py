@@ -11,8 +11,9 @@ from kernels.forward import forward
 from tiny import random_weights
 
 from gpt2asm._check.linear import Matmul
-from gpt2asm._engine import Engine, Piece, pack
+from gpt2asm._engine import Engine, Piece
 from gpt2asm._engine.backends import choose_backend
+from gpt2asm._prepare.pack import pack
 
 from . import model, unit
 

@@ -11,10 +11,11 @@ import tiny
 
 import gpt2asm
 from gpt2asm import _cache
-from gpt2asm._amx import choice, probe
 from gpt2asm._cli import main
-from gpt2asm._engine import available_backends, cpu, library
+from gpt2asm._dispatch.amx import choice, probe
+from gpt2asm._engine import available_backends
 from gpt2asm._engine.backends import amx_backend
+from gpt2asm._host import cpu, library
 
 from . import model as amx_model
 from .model import Fault

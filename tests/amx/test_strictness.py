@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from kernels import native
 
-from gpt2asm._engine.memory import allocate
+from gpt2asm._host.memory import allocate
 
 from . import model
 from .unit import PAIR, WIDE

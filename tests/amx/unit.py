@@ -9,8 +9,8 @@ import sys
 import numpy as np
 import pytest
 
-from gpt2asm._engine import cpu, library
 from gpt2asm._engine.backends import amx_backend
+from gpt2asm._host import cpu, library
 
 from . import model
 
@@ -19,7 +19,7 @@ PAIR = WIDE = 1 << 62
 # It exits quietly on SIGILL. It is not the product's probe, so that a fault in that hides no test here.
 _TURN_ON = """
 import ctypes, signal
-from gpt2asm._engine import library
+from gpt2asm._host import library
 libc = ctypes.CDLL(None)
 libc.signal(signal.SIGILL, libc._exit)
 ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)(library.address("amx_execute"))(None, 0)

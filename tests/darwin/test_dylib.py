@@ -9,8 +9,8 @@ import test_same_bits
 import tiny
 
 import gpt2asm
-from gpt2asm._engine import darwin, library
 from gpt2asm._engine.pool import Pool
+from gpt2asm._host import darwin, library
 
 from .loader import gate, symbol, take_fault
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpt2asm._engine import cpu, darwin
+from gpt2asm._host import cpu, darwin
 
 pytestmark = pytest.mark.portable
 

@@ -10,7 +10,7 @@ import transformers
 from kinds import BOUND, IDS, SETTINGS
 
 import gpt2asm
-from gpt2asm._tokenizer import _LETTERS
+from gpt2asm._formats.tokenizer import _LETTERS
 
 
 def theirs(model):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpt2asm._engine import cpu
 from gpt2asm._engine.backends import BACKENDS
+from gpt2asm._host import cpu
 
 # Later rows need less of the CPU, so they stand for the kernels that they share with earlier ones.
 KERNEL_SETS = {(backend.suffix, backend.tiles["f32"]): backend for backend in BACKENDS}

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gpt2asm._engine.pack import packed_tensors, padded_head_size
+from gpt2asm._engine.packed import padded_head_size
+from gpt2asm._prepare.pack import packed_tensors
 
 from . import model
 

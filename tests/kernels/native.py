@@ -9,7 +9,7 @@ import os
 import numpy as np
 import pytest
 
-from gpt2asm._engine import library
+from gpt2asm._host import library
 
 SPOILT = {1: "a general register", 2: "a vector register", 4: "the stack pointer", 8: "the control register"}
 

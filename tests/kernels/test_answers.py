@@ -12,8 +12,8 @@ import pytest
 from gpt2asm._check import amx, answers
 from gpt2asm._check.bench import Bench
 from gpt2asm._check.case import SchemeCase
-from gpt2asm._engine import cpu, library
 from gpt2asm._engine.backends import BACKENDS, amx_backend
+from gpt2asm._host import cpu, library
 
 from .answers import expected
 

@@ -2,8 +2,9 @@
 
 from tiny import random_weights
 
-from gpt2asm._engine import Engine, Piece, pack
-from gpt2asm._engine.calibration import calibrate
+from gpt2asm._engine import Engine, Piece
+from gpt2asm._prepare.moments import calibrate
+from gpt2asm._prepare.pack import pack
 
 from . import model
 from .compare import same_bits, within

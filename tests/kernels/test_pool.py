@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from gpt2asm._engine import library
-from gpt2asm._engine.library import struct
-from gpt2asm._engine.memory import allocate_rows, row_floats
-from gpt2asm._engine.pack import panels
 from gpt2asm._engine.plan import Plan, Step, matmul_operands
 from gpt2asm._engine.pool import Pool
+from gpt2asm._host import library
+from gpt2asm._host.library import struct
+from gpt2asm._host.memory import allocate_rows, row_floats
+from gpt2asm._prepare.pack import panels
 
 from . import model
 from .compare import same_bits

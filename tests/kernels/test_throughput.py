@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
-from gpt2asm._engine import library
+from gpt2asm._host import library
 
 from .native import from_environment
 

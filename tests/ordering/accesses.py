@@ -2,7 +2,7 @@
 
 import re
 
-from gpt2asm._engine import library
+from gpt2asm._host import library
 
 POOL, WORKER = library.struct_type("Pool"), library.struct_type("Worker")
 SHARED = "stopping", "sleepers", "step", "origin", "limit", "background_limit", "claimed", "done"

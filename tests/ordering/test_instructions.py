@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from kernels.native import from_environment
 
-from gpt2asm._engine import library
+from gpt2asm._host import library
 
 from .accesses import A_WORKER, THE_POOL, X86, Arm64, accesses
 

@@ -61,8 +61,8 @@ def test_the_command_names_the_wheel_and_fails(mac):
 
 
 def test_a_stray_library(mac):
-    mac.files["gpt2asm/_engine/libgpt2asm.so"] = b""
-    mac.assert_refused("expected only gpt2asm/_engine/libgpt2asm.dylib")
+    mac.files["gpt2asm/_host/libgpt2asm.so"] = b""
+    mac.assert_refused("expected only gpt2asm/_host/libgpt2asm.dylib")
 
 
 def test_a_missing_description(mac):

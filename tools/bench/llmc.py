@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from gpt2asm import Error
+from gpt2asm._base.weights import Floats
 from gpt2asm._bench import jobs, report
 from gpt2asm._bench.contest import by_turn, spread
 from gpt2asm._bench.modes import modes
 from gpt2asm._formats import convert, open_checkpoint
-from gpt2asm._weights import Floats
 from tools.bench import worker
 
 ROUNDS = 9

@@ -14,13 +14,13 @@ from functools import partial
 from pathlib import Path
 
 import gpt2asm
-from gpt2asm._accuracy import Accuracy
 from gpt2asm._bench import jobs, report
+from gpt2asm._bench.accuracy import Accuracy
 from gpt2asm._bench.contest import Contest, Entrant
 from gpt2asm._bench.limits import Limits
 from gpt2asm._bench.modes import has_amx, modes
-from gpt2asm._engine import cpu
 from gpt2asm._formats import read_tokens
+from gpt2asm._host import cpu
 from tools.bench import chart, llmc, ratios, worker
 from tools.bench.options import PEERS, parse
 

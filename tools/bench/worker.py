@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpt2asm import Error
-from gpt2asm._accuracy import Accuracy, compare
+from gpt2asm._bench.accuracy import Accuracy, compare
 from gpt2asm._bench.jobs import Job, Ours, Runner
 from gpt2asm._bench.modes import Mode
 

@@ -9,10 +9,12 @@ import sys
 
 import numpy as np
 
-from gpt2asm._engine import Engine, Piece, choose_backend, library, pack
+from gpt2asm._base.weights import Block, Config, Floats, Linear, Norm, Weights
+from gpt2asm._engine import Engine, Piece, choose_backend
 from gpt2asm._engine.plan import Step
-from gpt2asm._engine.recipes import Moments
-from gpt2asm._weights import Block, Config, Floats, Linear, Norm, Weights
+from gpt2asm._host import library
+from gpt2asm._prepare.pack import pack
+from gpt2asm._prepare.recipes import Moments
 
 TOKENS, C = 64, 768
 IDS = 4192  # a twelfth of the vocabulary, as it is padded

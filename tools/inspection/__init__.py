@@ -37,7 +37,7 @@ def _wheel_faults(wheel: Path) -> Iterator[str]:
         yield "its tag is not one of those in tools/targets.py"
         return
     darwin = target is MACOS_ARM64
-    expected = f"gpt2asm/_engine/libgpt2asm.{'dylib' if darwin else 'so'}"
+    expected = f"gpt2asm/_host/libgpt2asm.{'dylib' if darwin else 'so'}"
     with zipfile.ZipFile(wheel) as archive, tempfile.TemporaryDirectory(prefix="gpt2asm-") as scratch:
         libraries = [name for name in archive.namelist() if name.endswith((".so", ".dylib"))]
         if libraries != [expected]:

@@ -9,9 +9,9 @@ from pathlib import Path
 from tools import ROOT
 from tools.targets import LINUX_TARGETS, WHEEL_TARGETS, Target
 
-VERSION: str = runpy.run_path(str(ROOT / "src/gpt2asm/_version.py"))["__version__"]
+VERSION: str = runpy.run_path(str(ROOT / "src/gpt2asm/_base/version.py"))["__version__"]
 SDIST = f"gpt2asm-{VERSION}.tar.gz"
-LIBRARY = "gpt2asm/_engine/libgpt2asm.so"
+LIBRARY = "gpt2asm/_host/libgpt2asm.so"
 
 
 def wheel_name(target: Target) -> str:

@@ -9,10 +9,10 @@ from statistics import median
 
 import numpy as np
 
-from gpt2asm._accuracy import Accuracy
+from gpt2asm._base.weights import Config
+from gpt2asm._bench.accuracy import Accuracy
 from gpt2asm._bench.jobs import WEIGHT_BYTES, Job, jobs, matrix_weights
 from gpt2asm._bench.limits import STREAMS, Limits
-from gpt2asm._weights import Config
 
 _SHORT_TURNS = 3  # of each short job in a round, since their times vary more
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pydoc_data.topics import topics
 from typing import NamedTuple, Protocol
 
+from gpt2asm._base.weights import Config, Floats
 from gpt2asm._model import Model
-from gpt2asm._weights import Config, Floats
 
 WINDOW = 64  # tokens in the short pass, and in each window on which accuracy is measured
 NEW_TOKENS = 32

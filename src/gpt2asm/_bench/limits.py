@@ -9,9 +9,9 @@ import numpy as np
 
 from gpt2asm._bench.jobs import WARM_UP_TOKENS
 from gpt2asm._engine import Backend
-from gpt2asm._engine.library import pointer, struct
 from gpt2asm._engine.plan import Plan, Step
 from gpt2asm._engine.pool import Pool
+from gpt2asm._host.library import pointer, struct
 
 STREAMS = range(1, 9)
 _TURN = 384  # LIMIT_FLOPS of asm/structs.h: the operations in one column of a peak kernel

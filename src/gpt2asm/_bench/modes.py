@@ -7,9 +7,9 @@ import os
 from typing import Any, NamedTuple
 from unittest import mock
 
-from gpt2asm import _amx
-from gpt2asm._engine import cpu
-from gpt2asm._errors import UnsupportedError
+from gpt2asm._base.errors import UnsupportedError
+from gpt2asm._dispatch import amx
+from gpt2asm._host import cpu
 from gpt2asm._load import load
 from gpt2asm._model import Model
 
@@ -41,7 +41,7 @@ def has_amx() -> bool:
     if "neon" not in cpu.features():
         return False
     try:
-        return all(_amx.choose(precision, _amx.NAME) for precision in _amx.PRECISIONS)
+        return all(amx.choose(precision, amx.NAME) for precision in amx.PRECISIONS)
     except UnsupportedError:
         return False
 

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt2asm._engine.memory import HUGE_PAGE, advise
+from gpt2asm._host.memory import HUGE_PAGE, advise
 
 Array = NDArray[Any]
 

@@ -9,12 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpt2asm import _settings
+from gpt2asm._base.errors import FileError
+from gpt2asm._base.files import atomic_write, expand_home, file_errors, remove_leftovers
+from gpt2asm._base.version import __version__
 from gpt2asm._cache.entry import Array, Entry, write
-from gpt2asm._engine.memory import allocate
-from gpt2asm._errors import FileError
-from gpt2asm._files import atomic_write, file_errors, remove_leftovers
-from gpt2asm._version import __version__
+from gpt2asm._host.memory import allocate
 
 Build = Callable[[], Iterable[tuple[str, Array]]]
 
@@ -39,6 +38,15 @@ class Listing(NamedTuple):
     description: str
 
 
+def cache_folder() -> Path:
+    """The folder for packed weights."""
+    if folder := os.environ.get("GPT2A_CACHE"):
+        return expand_home(folder)
+    import platformdirs
+
+    return platformdirs.user_cache_path("gpt2asm")
+
+
 def arrays(key: Key, build: Build, sparse: Container[str] = ()) -> dict[str, Array]:
     """The read-only arrays that `build` yields, mapped from the cache. It is called only on a miss.
 
@@ -46,7 +54,7 @@ def arrays(key: Key, build: Build, sparse: Container[str] = ()) -> dict[str, Arr
     `sparse` names those of which little will be read.
     """
     digest = hashlib.sha256(os.fsencode(f"{key.source}\0{key.variant}")).hexdigest()
-    path = _settings.cache_folder() / f"{digest[:_DIGITS]}.gpt2asm"
+    path = cache_folder() / f"{digest[:_DIGITS]}.gpt2asm"
     label = key._asdict() | {"version": __version__}
     with suppress(OSError):
         if (entry := _open(path)) and entry.label == label:
@@ -58,13 +66,13 @@ def arrays(key: Key, build: Build, sparse: Container[str] = ()) -> dict[str, Arr
 
 def verdict_path(system: bytes) -> Path:
     """Where the AMX probe keeps its verdict on the system that these bytes identify."""
-    return _settings.cache_folder() / f"amx-{hashlib.sha256(system).hexdigest()[:_DIGITS]}.json"
+    return cache_folder() / f"amx-{hashlib.sha256(system).hexdigest()[:_DIGITS]}.json"
 
 
 def entries() -> list[Listing]:
     """Every entry, in order of description."""
     found = []
-    if (folder := _settings.cache_folder()).exists() and not folder.is_dir():
+    if (folder := cache_folder()).exists() and not folder.is_dir():
         raise FileError(f"the cache, {folder}, is not a folder: set GPT2A_CACHE to one")
     for path in folder.glob(_ENTRIES):
         with file_errors(path), suppress(FileNotFoundError):  # another process may remove it
@@ -85,7 +93,7 @@ def verify() -> list[Listing]:
 def clear() -> list[Listing]:
     """Remove every entry and verdict, and return the entries. Models that are open carry on."""
     removed = _remove(entries())
-    for path in filter(Path.is_file, _settings.cache_folder().glob(_VERDICTS)):
+    for path in filter(Path.is_file, cache_folder().glob(_VERDICTS)):
         with file_errors(path, "remove"):
             path.unlink(missing_ok=True)
     return removed
@@ -114,7 +122,7 @@ def _replace(path: Path, label: dict[str, str], build: Build, sparse: Container[
 
 
 def _remove(listings: list[Listing]) -> list[Listing]:
-    remove_leftovers(_settings.cache_folder())
+    remove_leftovers(cache_folder())
     for listing in listings:
         with file_errors(listing.path, "remove"):
             listing.path.unlink(missing_ok=True)

@@ -10,8 +10,9 @@ from gpt2asm._check.answers import Failure
 from gpt2asm._check.bench import Bench
 from gpt2asm._check.case import Case
 from gpt2asm._check.whole_pass import WholePass
-from gpt2asm._engine import Backend, cpu
+from gpt2asm._engine import Backend
 from gpt2asm._engine.backends import Scheme, amx_backend
+from gpt2asm._host import cpu
 
 Compared = linear.Convert | linear.Matmul
 

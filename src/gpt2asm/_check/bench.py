@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpt2asm._engine import Backend, library, memory
+from gpt2asm._engine import Backend
+from gpt2asm._host import library, memory
 
 Array = NDArray[Any]
 Allocator = Callable[[tuple[int, ...], DTypeLike], Array]

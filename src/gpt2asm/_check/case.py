@@ -12,7 +12,7 @@ import numpy as np
 
 from gpt2asm._check.bench import Array, Bench
 from gpt2asm._engine.backends import Scheme
-from gpt2asm._engine.memory import GROUP, round_up
+from gpt2asm._host.memory import GROUP, round_up
 
 Arrays = dict[str, Array]
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from gpt2asm._check.bench import Array, Bench
 from gpt2asm._check.case import FIRST_ROW, Arrays, Case, padded
-from gpt2asm._engine import library
-from gpt2asm._engine.library import struct
-from gpt2asm._engine.memory import GROUP, LANES, round_up, row_floats
 from gpt2asm._engine.workspace import HEAD_CHUNK
+from gpt2asm._host import library
+from gpt2asm._host.library import struct
+from gpt2asm._host.memory import GROUP, LANES, round_up, row_floats
 
 _LAYERS = 2  # in a cache; the cases use the last
 _SPAN_TOTALS = 32  # floats at the start of attention's scratch

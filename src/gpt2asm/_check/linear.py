@@ -8,12 +8,12 @@ import numpy as np
 
 from gpt2asm._check.bench import Array, Bench
 from gpt2asm._check.case import FIRST_ROW, Arrays, SchemeCase, padded
-from gpt2asm._engine import library
 from gpt2asm._engine.backends import Scheme
-from gpt2asm._engine.layouts import LAYOUTS
-from gpt2asm._engine.library import struct
-from gpt2asm._engine.memory import GROUP, LANES, round_up, row_floats
 from gpt2asm._engine.plan import matmul_operands
+from gpt2asm._host import library
+from gpt2asm._host.library import struct
+from gpt2asm._host.memory import GROUP, LANES, round_up, row_floats
+from gpt2asm._prepare.layouts import LAYOUTS
 
 _RUN = 8  # bytes of one row, before as many of its partner's
 _TRANSPOSED = 4  # rows that a transpose writes together

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from gpt2asm._base.weights import Block, Config, Linear, Norm, Weights
 from gpt2asm._check.bench import Bench
 from gpt2asm._check.case import Arrays, SchemeCase
-from gpt2asm._engine import Engine, Piece, pack
-from gpt2asm._engine.memory import GROUP, round_up
-from gpt2asm._engine.recipes import Moments
-from gpt2asm._weights import Block, Config, Linear, Norm, Weights
+from gpt2asm._engine import Engine, Piece
+from gpt2asm._host.memory import GROUP, round_up
+from gpt2asm._prepare.pack import pack
+from gpt2asm._prepare.recipes import Moments
 
 _CONFIG = Config(vocab_size=400, context_length=64, n_layer=1, n_head=2, n_embd=32, n_inner=128, eot_token=0)
 

@@ -19,21 +19,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from gpt2asm import _settings
-    from gpt2asm._accuracy import compare
-    from gpt2asm._arguments import integer
+    from gpt2asm._base.arguments import integer
+    from gpt2asm._base.progress import progress_bar
     from gpt2asm._bench import jobs, report
+    from gpt2asm._bench.accuracy import compare
     from gpt2asm._bench.contest import Contest, Entrant
     from gpt2asm._bench.limits import Limits
     from gpt2asm._bench.modes import has_amx, modes
-    from gpt2asm._progress import progress_bar
+    from gpt2asm._dispatch import settings
 
     rounds = integer("--rounds", options.rounds, 1)
-    only = options.precision and _settings.precision(options.precision)
-    settings = {name: getattr(options, name) for name in ("tokenizer", "threads", "calibration")}
+    only = options.precision and settings.precision(options.precision)
+    given = {name: getattr(options, name) for name in ("tokenizer", "threads", "calibration")}
     with ExitStack() as stack:
         chosen = [mode for mode in modes() if not only or mode.precision in ("fp32", only)]
-        models = [stack.enter_context(mode.load(options.model, **settings)) for mode in chosen]
+        models = [stack.enter_context(mode.load(options.model, **given)) for mode in chosen]
         fp32, config = models[0], models[0].config
         ids = jobs.sample_ids(fp32, max(config.context_length, _WINDOWS * jobs.WINDOW))
         windows = jobs.windows(ids, _WINDOWS, config)

@@ -13,10 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from gpt2asm import _cache, _settings
+    from gpt2asm import _cache
 
     listings = _cache.clear() if options.clear else _cache.entries()
     for listing in listings:
         emit(os.fsencode(f"{listing.size / 1e6:9,.1f} MB  {listing.description}\n"))
     total = sum(listing.size for listing in listings)
-    note(f"{total / 1e6:,.1f} MB {'removed from' if options.clear else 'in'} {_settings.cache_folder()}")
+    note(f"{total / 1e6:,.1f} MB {'removed from' if options.clear else 'in'} {_cache.cache_folder()}")

@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from gpt2asm._errors import FormatError, UnsupportedError
+from gpt2asm._base.errors import FormatError, UnsupportedError
 
 _MIX = 25  # the GPT2A_AMX_MIX that is checked, besides none
 
@@ -49,8 +49,8 @@ def _check_kernels() -> None:
 
 def _check_amx() -> Iterator[object]:
     """Yield what is wrong. To have no unit is not a fault."""
-    from gpt2asm._amx import probe
     from gpt2asm._check import amx, answers
+    from gpt2asm._dispatch.amx import probe
     from gpt2asm._engine.backends import amx_backend
 
     unit, mixed = amx_backend(), amx_backend(_MIX)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 import gpt2asm
-from gpt2asm._errors import InputError
+from gpt2asm._base.errors import InputError
 
 # The option that supplies each argument of the Python interface.
 _FLAGS = {

@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 
 import gpt2asm
+from gpt2asm._base.errors import InputError
 from gpt2asm._cli.common import add_model_options, load_model, note_speed
-from gpt2asm._errors import InputError
 
 _LENGTH = 64
 
@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from gpt2asm._arguments import integer
-    from gpt2asm._files import expand_home
-    from gpt2asm._llmc_header import Kind, kind_of
+    from gpt2asm._base.arguments import integer
+    from gpt2asm._base.files import expand_home
+    from gpt2asm._formats.llmc_header import Kind, kind_of
 
     path = expand_home(options.file)
     samples = None if options.samples is None else integer("--samples", options.samples, 1)
@@ -40,9 +40,9 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _tokens(options: argparse.Namespace, path: Path, samples: int | None) -> tuple[dict[str, object], str]:
-    from gpt2asm._arguments import integer
+    from gpt2asm._base.arguments import integer
     from gpt2asm._formats import read_tokens
-    from gpt2asm._scoring import perplexity
+    from gpt2asm._scoring.scorer import perplexity
 
     ids = read_tokens(path)
     length = _LENGTH if options.length is None else integer("--length", options.length, 1)
@@ -97,7 +97,7 @@ def _check_ids(path: Path, largest: int, model: gpt2asm.Model) -> None:
 
 def _losses(scores: Iterable[gpt2asm.Score], count: int, unit: str) -> list[float]:
     """Each score's mean loss, with progress and speed on standard error."""
-    from gpt2asm._progress import progress_bar
+    from gpt2asm._base.progress import progress_bar
 
     began, losses, tokens = time.perf_counter(), [], 0
     with progress_bar("scoring", count, unit) as advance:

@@ -8,11 +8,11 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
+from gpt2asm._base.terminal import visible
 from gpt2asm._cli.common import add_model_options, emit, load_model, note, note_speed
-from gpt2asm._terminal import visible
 
 if TYPE_CHECKING:
-    from gpt2asm._tokenizer import Tokenizer
+    from gpt2asm._formats.tokenizer import Tokenizer
 
 _TOKENS, _LLMC_TOKENS, _LLMC_SEED = 100, 63, 1337
 
@@ -39,8 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from gpt2asm._generation import Limits
-    from gpt2asm._sampling import Sampling
+    from gpt2asm._generation.loop import Limits
+    from gpt2asm._generation.sampling import Sampling
 
     llmc, count, seed = options.llmc, options.max_tokens, options.seed
     if count is None:

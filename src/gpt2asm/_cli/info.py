@@ -16,13 +16,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from gpt2asm import _settings
-    from gpt2asm._amx import NAME, probe
-    from gpt2asm._check.gate import fault_of, trusted_backend
-    from gpt2asm._engine import available_backends, cpu
+    from gpt2asm import _cache
+    from gpt2asm._dispatch import settings
+    from gpt2asm._dispatch.amx import NAME, probe
+    from gpt2asm._dispatch.gate import fault_of, trusted_backend
+    from gpt2asm._engine import available_backends
+    from gpt2asm._host import cpu
 
     names = [backend.name for backend in available_backends()]
-    forced = None if _settings.backend() == NAME else _settings.backend()
+    forced = None if settings.backend() == NAME else settings.backend()
     schemes = trusted_backend(forced).schemes if any(not fault_of(name) for name in names) else {}
     verdict = probe.remembered()
     facts = {
@@ -32,8 +34,8 @@ def run(options: argparse.Namespace) -> None:
         "backends": " ".join(f"{name} (fails its check)" if fault_of(name) else name for name in names),
         "precisions": ", ".join(f"{name} ({_SUMS[each.arithmetic]})" for name, each in schemes.items()),
         "AMX": f"{'not used' if verdict.fault else 'present'}: {verdict}" if verdict else _UNPROBED,
-        "threads": _settings.threads(),
-        "cache folder": _settings.cache_folder(),
+        "threads": settings.threads(),
+        "cache folder": _cache.cache_folder(),
     }
     for name, value in facts.items():
         print(f"{name:<14}{value or 'none'}")

@@ -12,13 +12,13 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gpt2asm._base.errors import InputError
+from gpt2asm._base.terminal import visible
 from gpt2asm._cli.common import add_model_options, emit, load_model, note_speed
-from gpt2asm._errors import InputError
-from gpt2asm._terminal import visible
 
 if TYPE_CHECKING:
-    from gpt2asm._corpus.readers import Record
-    from gpt2asm._corpus.results import Result
+    from gpt2asm._tables.readers import Record
+    from gpt2asm._tables.results import Result
 
 _FORMATS = {".txt": "table", ".jsonl": "jsonl", ".csv": "csv", ".html": "html", ".htm": "html", "": "table"}
 
@@ -77,9 +77,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from gpt2asm._arguments import integer
-    from gpt2asm._corpus.results import score_records
-    from gpt2asm._progress import progress_bar
+    from gpt2asm._base.arguments import integer
+    from gpt2asm._base.progress import progress_bar
+    from gpt2asm._tables.results import score_records
 
     options.format = options.format or _format_of(options.output)
     records = _records(options)
@@ -123,9 +123,9 @@ def _format_of(output: Path | None) -> str:
 
 
 def _records(options: argparse.Namespace) -> Iterator[Record]:
-    from gpt2asm._corpus.readers import Layout, Record, read
-    from gpt2asm._corpus.source import STANDARD_INPUT, Source
-    from gpt2asm._files import file_errors
+    from gpt2asm._base.files import file_errors
+    from gpt2asm._tables.readers import Layout, Record, read
+    from gpt2asm._tables.source import STANDARD_INPUT, Source
 
     layout = Layout(options.input_format, options.field, options.context_field, options.quotes)
     if options.text:
@@ -157,7 +157,7 @@ def _is_output(path: str, output: Path | None) -> bool:
 
 
 def _formatted(results: Iterable[Result], options: argparse.Namespace) -> Iterator[str]:
-    from gpt2asm._corpus import page, writers
+    from gpt2asm._tables import page, writers
 
     if options.format == "html":
         return page.page(results, options.by, options.model, options.context)
@@ -175,7 +175,7 @@ def _formatted(results: Iterable[Result], options: argparse.Namespace) -> Iterat
 @contextmanager
 def _output(path: Path | None) -> Iterator[Callable[[str], object]]:
     """Give a function that writes UTF-8 at once, so that what is written outlasts a failure."""
-    from gpt2asm._files import file_errors
+    from gpt2asm._base.files import file_errors
 
     if path:
         with (

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from gpt2asm._engine import cpu, library
-from gpt2asm._engine.memory import GROUP
-from gpt2asm._errors import InputError, UnsupportedError
+from gpt2asm._base.errors import InputError, UnsupportedError
+from gpt2asm._host import cpu, library
+from gpt2asm._host.memory import GROUP
 
 _SUFFIXES = ("_neon", "_amx", "_avx2", "_avx512")
 

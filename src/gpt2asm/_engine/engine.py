@@ -14,20 +14,20 @@ from itertools import accumulate, chain
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt2asm._engine import library
+from gpt2asm._base.errors import InputError, overflow_error
+from gpt2asm._base.weights import Floats
 from gpt2asm._engine.backends import Backend
 from gpt2asm._engine.kv_cache import KVCache
-from gpt2asm._engine.locks import Turns
-from gpt2asm._engine.memory import allocate_rows
-from gpt2asm._engine.pack import PackedModel
+from gpt2asm._engine.packed import PackedModel
 from gpt2asm._engine.plan import Plan, Planner, Step
 from gpt2asm._engine.pool import Pool
 from gpt2asm._engine.profile import Profile
 from gpt2asm._engine.recycler import Recycler
 from gpt2asm._engine.rows import Ids, Piece, check_range
 from gpt2asm._engine.workspace import Grids, Workspace, scratch_floats
-from gpt2asm._errors import InputError, overflow_error
-from gpt2asm._weights import Floats
+from gpt2asm._host import library
+from gpt2asm._host.locks import Turns
+from gpt2asm._host.memory import allocate_rows
 
 Prune = Callable[[Floats], None]
 

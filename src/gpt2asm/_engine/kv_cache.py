@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gpt2asm._engine import library
-from gpt2asm._engine.memory import LANES, allocate, round_up
-from gpt2asm._engine.pack import attention_width
-from gpt2asm._weights import Config
+from gpt2asm._base.weights import Config
+from gpt2asm._engine.packed import attention_width
+from gpt2asm._host import library
+from gpt2asm._host.memory import LANES, allocate, round_up
 
 _SMALL_BYTES = 8 << 20  # of keys. Huge pages make unused slots resident, which matters little up to here
 

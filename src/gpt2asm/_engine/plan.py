@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt2asm._engine import library
 from gpt2asm._engine.backends import Backend, Scheme
-from gpt2asm._engine.layouts import INT8_TRAILER
-from gpt2asm._engine.library import struct
-from gpt2asm._engine.memory import GROUP, LANES
-from gpt2asm._engine.pack import PackedModel, attention_width, padded_head_size
+from gpt2asm._engine.packed import INT8_TRAILER, PackedModel, attention_width, padded_head_size
 from gpt2asm._engine.workspace import HEAD_CHUNK, Grids, Workspace
+from gpt2asm._host import library
+from gpt2asm._host.library import struct
+from gpt2asm._host.memory import GROUP, LANES
 
 Buffer = NDArray[Any]
 Call = tuple[str, Any]  # a kernel's name, and its arguments

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from gpt2asm._engine import darwin, library
-from gpt2asm._engine.locks import this_process
-from gpt2asm._engine.memory import allocate
+from gpt2asm._host import darwin, library
+from gpt2asm._host.locks import this_process
+from gpt2asm._host.memory import allocate
 
 SLICE_SECONDS = 0.05  # a plan returns to Python this often, so that Ctrl-C is seen
 PATIENCE_SECONDS = 0.0005  # an idle worker spins this long, which covers the gap between two decode steps

@@ -7,8 +7,8 @@ import weakref
 
 import numpy as np
 
-from gpt2asm._engine.memory import HUGE_PAGE, advise, map_pages, round_up
-from gpt2asm._weights import Floats
+from gpt2asm._base.weights import Floats
+from gpt2asm._host.memory import HUGE_PAGE, advise, map_pages, round_up
 
 _LEAST_BYTES = 4 << 20  # malloc reuses smaller blocks by itself
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt2asm._engine import library
-from gpt2asm._engine.memory import LANES, allocate
-from gpt2asm._errors import InputError
-from gpt2asm._weights import Config
+from gpt2asm._base.errors import InputError
+from gpt2asm._base.weights import Config
+from gpt2asm._host import library
+from gpt2asm._host.memory import LANES, allocate
 
 Ids = Sequence[int] | NDArray[np.integer]
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpt2asm._base.weights import Config
 from gpt2asm._engine.backends import Backend, Scheme
-from gpt2asm._engine.library import struct, struct_type
-from gpt2asm._engine.memory import GROUP, LANES, allocate, allocate_rows, round_up, row_floats
-from gpt2asm._engine.pack import attention_width
+from gpt2asm._engine.packed import attention_width
 from gpt2asm._engine.rows import SPAN_ROWS, RowTables
-from gpt2asm._weights import Config
+from gpt2asm._host.library import struct, struct_type
+from gpt2asm._host.memory import GROUP, LANES, allocate, allocate_rows, round_up, row_floats
 
 HEAD_CHUNK = 384  # ids in each partial softmax. It decides the rounding, so it is the same everywhere
 _ITEMS_PER_THREAD = 3  # enough for a fast thread to take over some of a slow one's share

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import FormatError
-from .._files import file_errors
-from .._limits import DIMENSIONS
-from .._weights import Block, Config, Floats, Linear, Norm, Weights
+from gpt2asm._base.errors import FormatError
+from gpt2asm._base.files import file_errors
+from gpt2asm._base.limits import DIMENSIONS
+from gpt2asm._base.weights import Block, Config, Floats, Linear, Norm, Weights
 
 # By safetensors' names. NumPy has no bfloat16, so it is read as integers.
 DTYPES: dict[str, np.dtype[Any]] = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": np.dtype("<u2")}

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from .. import _hub
-from .._errors import FileError, FormatError, InputError
-from .._files import atomic_write, file_errors, unchanged
-from .._llmc_header import Kind, kind_of
-from .._tokenizer import LLMC_FILENAME, Tokenizer, default_eot, open_tokenizer
-from .checkpoint import Checkpoint
-from .llmc import write_llmc
-from .sources import open_checkpoint
+from gpt2asm._base.errors import FileError, FormatError, InputError
+from gpt2asm._base.files import atomic_write, file_errors, unchanged
+from gpt2asm._formats import hub
+from gpt2asm._formats.checkpoint import Checkpoint
+from gpt2asm._formats.llmc import write_llmc
+from gpt2asm._formats.llmc_header import Kind, kind_of
+from gpt2asm._formats.sources import open_checkpoint
+from gpt2asm._formats.tokenizer import LLMC_FILENAME, Tokenizer, default_eot, open_tokenizer
 
 
-def convert(source: _hub.Source, out: Path, *, tokenizer: _hub.Source | None = None) -> list[Path]:
+def convert(source: hub.Source, out: Path, *, tokenizer: hub.Source | None = None) -> list[Path]:
     """Write an fp32 checkpoint to `out`, and any tokenizer beside it. Return the paths of the two."""
     vocabulary = None if tokenizer is None else open_tokenizer(tokenizer)
     checkpoint = open_checkpoint(source, vocabulary)

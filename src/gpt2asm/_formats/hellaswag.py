@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._errors import FormatError
-from .._files import file_errors
-from .._limits import small_file
-from .._llmc_header import HEADER_BYTES, Kind, read_header
+from gpt2asm._base.errors import FormatError
+from gpt2asm._base.files import file_errors
+from gpt2asm._base.limits import small_file
+from gpt2asm._formats.llmc_header import HEADER_BYTES, Kind, read_header
 
 _START = 0xFFFF
 

@@ -10,15 +10,22 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from .. import _hub
-from .._errors import FileError, FormatError, OutOfMemoryError
-from .._files import file_errors, read_json, read_start, wrong_kind
-from .._limits import small_file
-from .._tokenizer import GPT2_EOT, SETTINGS_FILENAME, Tokenizer, default_eot, find_tokenizer, open_tokenizer
-from .._weights import Config
-from .checkpoint import MOST_AXES, Checkpoint, Tensor, check_shape, tensor_shapes
-from .pytorch import is_pytorch, read_pytorch
-from .state_dict import HEAD, plain_names, select
+from gpt2asm._base.errors import FileError, FormatError, OutOfMemoryError
+from gpt2asm._base.files import file_errors, read_json, read_start, wrong_kind
+from gpt2asm._base.limits import small_file
+from gpt2asm._base.weights import Config
+from gpt2asm._formats import hub
+from gpt2asm._formats.checkpoint import MOST_AXES, Checkpoint, Tensor, check_shape, tensor_shapes
+from gpt2asm._formats.pytorch import is_pytorch, read_pytorch
+from gpt2asm._formats.state_dict import HEAD, plain_names, select
+from gpt2asm._formats.tokenizer import (
+    GPT2_EOT,
+    SETTINGS_FILENAME,
+    Tokenizer,
+    default_eot,
+    find_tokenizer,
+    open_tokenizer,
+)
 
 INDEX_SUFFIX = ".index.json"
 
@@ -53,19 +60,19 @@ _LANGUAGE_MODEL = ("wte.", "wpe.", "h.", "ln_f.", "lm_head.")  # other tasks' he
 
 def open_huggingface(place: Path | str, weights: Path | None, tokenizer: Tokenizer | None) -> Checkpoint:
     """Open the model in a folder or on the hub, or a weights file with the config.json in `place`."""
-    config_path = _hub.find(place, "config.json")
+    config_path = hub.find(place, "config.json")
     if config_path is None:
         raise FileError(f"{place} has no config.json")
     settings = read_json(small_file(config_path))
     config = _parse_config(config_path, settings, place, tokenizer)  # first: a refusal costs no download
     name = str(weights or place)
-    candidates = (_hub.find(place, filename, beside=config_path) for filename in _WEIGHTS)
+    candidates = (hub.find(place, filename, beside=config_path) for filename in _WEIGHTS)
     weights = weights or next(filter(None, candidates), None)
     if weights is None:
         raise FileError(f"{place} has no model.safetensors or pytorch_model.bin, whole or in shards")
     shards = _find_shards(place, weights) if weights.name.endswith(INDEX_SUFFIX) else [weights]
     files = tuple(dict.fromkeys([config_path, weights, *shards]))
-    identity = "+".join(_hub.identity(place, path) for path in files)
+    identity = "+".join(hub.identity(place, path) for path in files)
 
     stored = plain_names(weights, (item for shard in shards for item in _read_tensors(shard).items()))
     stored = {key: tensor for key, tensor in stored.items() if key.startswith(_LANGUAGE_MODEL)}
@@ -136,7 +143,7 @@ def _eot_token(setting: object, vocab_size: int, place: Path | str, tokenizer: T
         return token
     usual = token == GPT2_EOT == vocab_size - 1  # GPT-2's own ids need no tokenizer to be read
     if not tokenizer and not usual and (path := find_tokenizer(place)):
-        _hub.find(place, SETTINGS_FILENAME, beside=path)  # downloaded here, since it names the token
+        hub.find(place, SETTINGS_FILENAME, beside=path)  # downloaded here, since it names the token
         tokenizer = open_tokenizer(path)
     return tokenizer.eot_token if tokenizer and tokenizer.eot_token < vocab_size else default_eot(vocab_size)
 
@@ -150,7 +157,7 @@ def _find_shards(place: Path | str, index: Path) -> list[Path]:
         raise FormatError(f"{index}: expected a weight_map that names files beside it")
     shards = []
     for name in sorted(set(weight_map.values())):
-        if (shard := _hub.find(place, name, beside=index)) is None:
+        if (shard := hub.find(place, name, beside=index)) is None:
             raise FileError(f"{place} has no {name}, which {index.name} lists")
         shards.append(shard)
     return shards

@@ -11,13 +11,13 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _hub
-from .._errors import FormatError
-from .._files import file_errors, file_identity
-from .._llmc_header import HEADER_BYTES, Kind, check_size, pack_header, read_header
-from .._tokenizer import LLMC_FILENAME, Tokenizer, default_eot, find_tokenizer, read_llmc_header
-from .._weights import Config, Floats, Norm, Weights
-from .checkpoint import DTYPES, Checkpoint, Tensor, block_shapes, check_shape, tensor_shapes
+from gpt2asm._base.errors import FormatError
+from gpt2asm._base.files import file_errors, file_identity
+from gpt2asm._base.weights import Config, Floats, Norm, Weights
+from gpt2asm._formats import hub
+from gpt2asm._formats.checkpoint import DTYPES, Checkpoint, Tensor, block_shapes, check_shape, tensor_shapes
+from gpt2asm._formats.llmc_header import HEADER_BYTES, Kind, check_size, pack_header, read_header
+from gpt2asm._formats.tokenizer import LLMC_FILENAME, Tokenizer, default_eot, find_tokenizer, read_llmc_header
 
 _FP32_VERSION = 3
 _DTYPE_OF_VERSION = {_FP32_VERSION: "F32", 5: "BF16"}
@@ -29,7 +29,7 @@ def open_llmc(path: Path, chosen: Tokenizer | None) -> Checkpoint:
     identity = file_identity(path)
     header = read_header(path, Kind.CHECKPOINT, _DTYPE_OF_VERSION)
     version, positions, vocab, layers, heads, width, padded_vocab = header[:7]
-    tokenizer = _hub.find(path.parent, LLMC_FILENAME)
+    tokenizer = hub.find(path.parent, LLMC_FILENAME)
     eot_token = chosen.eot_token if chosen and chosen.size <= vocab else _eot_token(vocab, tokenizer)
     config = Config(vocab, positions, layers, heads, width, 4 * width, eot_token)
     check_shape(path, config)

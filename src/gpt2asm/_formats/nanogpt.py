@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 from pathlib import Path
 
-from .. import _hub
-from .._errors import FormatError
-from .._files import file_identity
-from .._tokenizer import GPT2_EOT, Tokenizer, default_eot, find_tokenizer, open_tokenizer
-from .._weights import Config
-from .checkpoint import Checkpoint, check_shape, tensor_shapes
-from .pytorch import Saved
-from .state_dict import HEAD, plain_names, select
+from gpt2asm._base.errors import FormatError
+from gpt2asm._base.files import file_identity
+from gpt2asm._base.weights import Config
+from gpt2asm._formats import hub
+from gpt2asm._formats.checkpoint import Checkpoint, check_shape, tensor_shapes
+from gpt2asm._formats.pytorch import Saved
+from gpt2asm._formats.state_dict import HEAD, plain_names, select
+from gpt2asm._formats.tokenizer import GPT2_EOT, Tokenizer, default_eot, find_tokenizer, open_tokenizer
 
 FILENAME = "ckpt.pt"
 
@@ -57,7 +57,7 @@ def open_nanogpt(saved: Saved, tokenizer: Tokenizer | None) -> Checkpoint:
             tensors[name] = dataclasses.replace(tensor, shape=(config.vocab_size, config.n_embd))
 
     def default_tokenizer() -> Path | None:
-        return beside or (find_tokenizer(_hub.GPT2) if uses_gpt2 else None)
+        return beside or (find_tokenizer(hub.GPT2) if uses_gpt2 else None)
 
     identity = file_identity(path)
     return Checkpoint(str(path), config, identity, (path,), tensors, default_tokenizer, tied_head=False)

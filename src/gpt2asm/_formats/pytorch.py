@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .._errors import FormatError
-from .._files import file_errors, read_start, wrong_kind
-from . import inert_pickle
-from .checkpoint import MOST_AXES, Tensor, map_file
-from .inert_pickle import PERSISTENT, Object
+from gpt2asm._base.errors import FormatError
+from gpt2asm._base.files import file_errors, read_start, wrong_kind
+from gpt2asm._formats import inert_pickle
+from gpt2asm._formats.checkpoint import MOST_AXES, Tensor, map_file
+from gpt2asm._formats.inert_pickle import PERSISTENT, Object
 
 _ZIP_MAGIC = b"PK\x03\x04"
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from .. import _hub
-from .._files import wrong_kind
-from .._llmc_header import kind_of
-from .._tokenizer import Tokenizer
-from . import nanogpt
-from .checkpoint import Checkpoint
-from .huggingface import INDEX_SUFFIX, is_safetensors, open_huggingface
-from .llmc import open_llmc
-from .pytorch import is_pytorch, read_pytorch
+from gpt2asm._base.files import wrong_kind
+from gpt2asm._formats import hub, nanogpt
+from gpt2asm._formats.checkpoint import Checkpoint
+from gpt2asm._formats.huggingface import INDEX_SUFFIX, is_safetensors, open_huggingface
+from gpt2asm._formats.llmc import open_llmc
+from gpt2asm._formats.llmc_header import kind_of
+from gpt2asm._formats.pytorch import is_pytorch, read_pytorch
+from gpt2asm._formats.tokenizer import Tokenizer
 
 
-def open_checkpoint(source: _hub.Source, tokenizer: Tokenizer | None = None) -> Checkpoint:
+def open_checkpoint(source: hub.Source, tokenizer: Tokenizer | None = None) -> Checkpoint:
     """Open a checkpoint's file or folder, or a hub name. Reads only headers.
 
     `tokenizer` takes the place of the one beside the weights, in settling what the checkpoint leaves open.
     """
-    place = _hub.locate(source)
+    place = hub.locate(source)
     if isinstance(place, str):
         return open_huggingface(place, None, tokenizer)
     if place.is_dir():
-        if _hub.find(place, "config.json") or not _hub.find(place, nanogpt.FILENAME):
+        if hub.find(place, "config.json") or not hub.find(place, nanogpt.FILENAME):
             return open_huggingface(place, None, tokenizer)
         place /= nanogpt.FILENAME
     if kind_of(place):

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from .._errors import FormatError
-from .._files import read_start
-from .checkpoint import DTYPES, Tensor
+from gpt2asm._base.errors import FormatError
+from gpt2asm._base.files import read_start
+from gpt2asm._formats.checkpoint import DTYPES, Tensor
 
 HEAD = "lm_head.weight"
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpt2asm._engine import cpu
-from gpt2asm._weights import Floats
+from gpt2asm._base.weights import Floats
+from gpt2asm._host import cpu
 
 # For products of bytes. Without VNNI, x86-64 would saturate, so their makers advise 7-bit weights.
 LARGEST_WEIGHT = 127 if cpu.features() & {"avx512vnni", "neon"} else 64

@@ -7,8 +7,8 @@ from typing import Any
 import ctranslate2
 import numpy as np
 
+from gpt2asm._base.weights import Linear, Norm, Weights
 from gpt2asm._formats import open_checkpoint
-from gpt2asm._weights import Linear, Norm, Weights
 
 
 def _write(weights: Weights, folder: str) -> None:

@@ -10,9 +10,9 @@ import gguf
 import llama_cpp as llama
 import numpy as np
 
-from gpt2asm._engine.memory import round_up
+from gpt2asm._base.weights import Floats, Linear, Norm, Weights
 from gpt2asm._formats import open_checkpoint
-from gpt2asm._weights import Floats, Linear, Norm, Weights
+from gpt2asm._host.memory import round_up
 from tools.bench.peers import Stepper
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper
 
+from gpt2asm._base.weights import Floats, Linear, Norm, Weights
 from gpt2asm._formats import open_checkpoint
-from gpt2asm._weights import Floats, Linear, Norm, Weights
 from tools.bench.peers import LARGEST_WEIGHT, Stepper, quantize
 
 FUSED = "com.microsoft"

@@ -9,9 +9,9 @@ import openvino.opset13 as op
 from openvino._offline_transformations import compress_model_transformation
 
 import gpt2asm
+from gpt2asm._base.weights import Floats, Linear, Norm, Weights
 from gpt2asm._bench.jobs import WINDOW, sample_ids
 from gpt2asm._formats import open_checkpoint
-from gpt2asm._weights import Floats, Linear, Norm, Weights
 from tools.bench.peers import LARGEST_WEIGHT, Stepper, quantize
 
 Product = Callable[[Any, Floats], Any]  # the nodes that multiply by an (in, out) matrix

@@ -1,0 +1,89 @@
+"""Checks of what callers pass. Each returns a plain value, or raises an error that names the argument."""
+
+from __future__ import annotations
+
+import reprlib
+import sys
+from collections.abc import Iterable, Mapping, Set
+from itertools import islice
+from numbers import Integral, Real
+from operator import length_hint
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from gpt2asm._base.errors import InputError
+from gpt2asm._base.limits import LONGEST_TEXT
+
+
+class _Brief(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        """Python refuses to spell a very long integer."""
+        return super().repr_int(x, level) if x.bit_length() < 1000 else f"<{x.bit_length():,} bits>"
+
+
+def brief(value: object) -> str:
+    """Any value, on one short line."""
+    return " ".join(_Brief().repr(value).splitlines())
+
+
+def unexpected(name: str, expected: str, value: object) -> InputError:
+    """The error for an argument that is not what it should be."""
+    return InputError(f"{name}: expected {expected}, got {brief(value)}")
+
+
+def integer(name: str, value: object, least: int | None = None, most: int | None = None) -> int:
+    """An integer of any type but bool, within whichever bounds are given."""
+    if isinstance(value, bool | np.timedelta64) or not isinstance(value, Integral):
+        raise unexpected(name, "an integer", value)
+    number = int(value)
+    if (least is not None and number < least) or (most is not None and number > most):
+        raise unexpected(name, f"{least} or more" if most is None else f"{least} to {most}", number)
+    return number
+
+
+def real(name: str, value: object) -> float:
+    """A finite number that is not negative."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, Real) or value < 0 or not value <= sys.float_info.max:
+        raise unexpected(name, "a finite number, 0 or more", value)
+    return float(value)
+
+
+def flag(name: str, value: object) -> bool:
+    """True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise unexpected(name, "True or False", value)
+    return bool(value)
+
+
+def is_series(value: object) -> TypeGuard[Iterable[Any]]:
+    """Whether a value yields items in an order of the caller's choosing. A string is one item."""
+    if isinstance(value, str | bytes | bytearray | Set | Mapping):
+        return False
+    return isinstance(value, Iterable) and getattr(value, "ndim", 1) != 0
+
+
+def listed(name: str, value: Iterable[Any], what: str = "items") -> list[Any]:
+    """The items of an iterable, which may be huge or endless."""
+    too_many = InputError(f"{name} has more than {LONGEST_TEXT:,} {what}, which is the limit")
+    # A range may be too long for `len`.
+    if value[LONGEST_TEXT:] if isinstance(value, range) else length_hint(value) > LONGEST_TEXT:
+        raise too_many
+    values: list[Any] = value.tolist() if hasattr(value, "tolist") else list(islice(value, LONGEST_TEXT + 1))
+    if len(values) > LONGEST_TEXT:
+        raise too_many
+    return values
+
+
+def token_ids(name: str, value: object, vocab_size: int) -> list[int]:
+    """A flat sequence of ids, each within the vocabulary."""
+    if not is_series(value) or getattr(value, "ndim", 1) != 1:
+        raise unexpected(name, "a sequence of token ids", value)
+    values = listed(name, value, "token ids")
+    ids = [token if type(token) is int else integer(f"a token id in {name}", token) for token in values]
+    for token in ids:
+        if not 0 <= token < vocab_size:
+            raise InputError(f"token id {brief(token)} is out of range: expected 0 to {vocab_size - 1}")
+    return ids

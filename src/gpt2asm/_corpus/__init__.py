@@ -1,1 +1,0 @@
-"""The files of `gpt2asm score`: texts in, and their scores out."""

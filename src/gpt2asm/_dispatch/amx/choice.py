@@ -1,0 +1,67 @@
+"""Chooses what runs amx and amx16: the unit if it is shown to work, or other kernels with the same bits."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from dataclasses import replace
+
+from gpt2asm._base.errors import InputError, UnsupportedError
+from gpt2asm._check import amx
+from gpt2asm._dispatch import settings
+from gpt2asm._dispatch.amx import probe
+from gpt2asm._dispatch.gate import trusted_backend
+from gpt2asm._engine import Backend, available_backends
+from gpt2asm._engine.backends import Scheme, amx_backend
+from gpt2asm._host import cpu
+
+NAME = amx_backend().name
+PRECISIONS = tuple(amx_backend().schemes)
+
+
+def choose(precision: str, name: str | None) -> Backend:
+    """A backend that has `precision`. A name forces one: AMX is then required, or else is not tried."""
+    if precision not in PRECISIONS:
+        raise InputError(f"the {NAME} backend runs {' and '.join(PRECISIONS)}, not {precision}")
+    mix = settings.percentage("GPT2A_AMX_MIX") if precision == "amx16" else 0
+    unit = amx_backend(mix, settings.percentage("GPT2A_AMX_E"))
+    notes = []
+    if name in (None, NAME):
+        if not (fault := probe.verdict().fault or kernel_fault(precision, mix)):
+            return unit
+        if name:
+            raise UnsupportedError(f"AMX cannot be used: {fault}")
+        notes.append(f"AMX is not used: {fault}")
+
+    other = trusted_backend(name)
+    scheme = _stand_in(unit.schemes[precision], other)
+    if scheme.mix != mix:
+        notes.append(f"{other.name} runs {precision} and ignores GPT2A_AMX_MIX, which needs fp16 and fhm")
+    elif notes:
+        notes.append(f"{other.name} gives the same results")
+    if notes:
+        warnings.warn("; ".join(notes), RuntimeWarning, stacklevel=4)
+    return replace(other, schemes=other.schemes | {precision: scheme})
+
+
+@functools.cache
+def kernel_fault(precision: str, mix: int) -> str | None:
+    """Why a precision's kernels may not be used, if they may not. The probe must have passed."""
+    unit = amx_backend(mix)
+    if precision not in amx.runnable(unit):
+        return f"{precision} needs {', '.join(sorted(unit.needs - cpu.features()))}, which this CPU lacks"
+    failure = next(amx.differences(unit, amx.compared_cases(unit.schemes[precision])), None)
+    return f"it differs from NEON: {failure}" if failure else None
+
+
+def _stand_in(scheme: Scheme, other: Backend) -> Scheme:
+    """A scheme beside `other`'s kernels with the same arithmetic, or failing that with no mix."""
+    if scheme.mix and scheme.few and amx_backend().needs <= cpu.features():
+        return scheme.few
+    arithmetic = "f16" if scheme.mix else scheme.arithmetic
+    return next(
+        candidate
+        for backend in available_backends()
+        for candidate in backend.schemes.values()
+        if (backend.suffix, candidate.arithmetic) == (other.suffix, arithmetic)
+    )

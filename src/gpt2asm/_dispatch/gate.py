@@ -1,0 +1,42 @@
+"""A backend that is not proven on real hardware is used only after it gives its known answers."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+
+from gpt2asm._base.errors import UnsupportedError
+from gpt2asm._engine import Backend, available_backends, choose_backend
+
+
+def trusted_backend(name: str | None, precision: str | None = None) -> Backend:
+    """The backend of that name, or else the fastest that works on this CPU: in `precision`, or in all."""
+    if name is None:
+        return _fastest(precision)
+    if fault := fault_of(name, precision):
+        raise UnsupportedError(fault)
+    return choose_backend(name)
+
+
+@functools.cache
+def fault_of(name: str, precision: str | None = None) -> str | None:
+    """Why a backend that this CPU has may not be used, if it may not."""
+    backend = choose_backend(name)
+    if backend.proven:
+        return None
+    from gpt2asm._check import answers
+
+    failure = next(answers.failures(backend, answers.kernel_cases(backend, precision)), None)
+    return f"the {name} backend failed its check on this CPU: {failure}" if failure else None
+
+
+@functools.cache
+def _fastest(precision: str | None) -> Backend:
+    first = choose_backend()
+    if not (fault := fault_of(first.name, precision)):
+        return first
+    for backend in available_backends():
+        if not fault_of(backend.name, precision):
+            warnings.warn(f"{fault}; using {backend.name}", RuntimeWarning, stacklevel=1)
+            return backend
+    raise UnsupportedError(fault)

@@ -1,0 +1,56 @@
+"""The choices that come from an argument, or else from the environment, or else from a default."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from gpt2asm._base.arguments import integer, unexpected
+from gpt2asm._host import cpu
+
+PRECISIONS = ("fp32", "fp16", "int8", "amx", "amx16")
+_MOST_THREADS = 1024
+
+
+def precision(argument: str | None = None) -> str:
+    """The arithmetic to run in."""
+    name, value = _chosen("precision", argument)
+    if value is None:
+        return "fp32"
+    if not isinstance(value, str) or value not in PRECISIONS:
+        raise unexpected(name, f"a precision that this version has ({', '.join(PRECISIONS)})", value)
+    return value
+
+
+def threads(argument: int | None = None) -> int:
+    """The number of threads to ask for."""
+    name, value = _chosen("threads", argument)
+    if value is None:
+        return cpu.default_threads()
+    if argument is None and isinstance(value, str) and value.isdecimal():
+        value = int(value)
+    return integer(name, value, 1, _MOST_THREADS)
+
+
+def backend(argument: str | None = None) -> str | None:
+    """The name of the set of kernels that is forced, if one is."""
+    name, value = _chosen("backend", argument)
+    if value is not None and not isinstance(value, str):
+        raise unexpected(name, "a backend's name", value)
+    return value
+
+
+def percentage(variable: str) -> int:
+    """A share that is 0 unless the variable sets it."""
+    value = os.environ.get(variable, "").strip() or "0"
+    if not (digits := re.fullmatch(r"0*(100|[0-9]{1,2})%?", value)):
+        raise unexpected(variable, "a whole percentage, 0 to 100", value)
+    return int(digits[1])
+
+
+def _chosen(name: str, argument: object) -> tuple[str, object]:
+    """Where a setting came from, and its value. An empty variable is an unset one."""
+    if argument is not None:
+        return name, argument
+    variable = f"GPT2A_{name.upper()}"
+    return variable, os.environ.get(variable, "").strip() or None

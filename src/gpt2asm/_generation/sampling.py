@@ -1,0 +1,59 @@
+"""What a draw needs besides the engine's running sum: its seed, and the ids that top-k and top-p keep."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpt2asm._base.arguments import integer, real, unexpected
+from gpt2asm._base.weights import Floats
+
+_HOTTEST = 1000  # far above this, unequal logits round to equal weights, and top-k and top-p keep wrong ids
+
+
+def choose_seed(seed: int | None) -> int:
+    """The caller's seed modulo 2^64, or a random one that is short enough to type."""
+    return int.from_bytes(os.urandom(4), "little") if seed is None else integer("seed", seed) % 2**64
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How the model's distribution is reshaped before a draw."""
+
+    temperature: float
+    top_k: int | None
+    top_p: float | None
+
+    @classmethod
+    def of(cls, temperature: float, top_k: int | None, top_p: float | None) -> Sampling:
+        """Check a caller's arguments."""
+        if top_k is not None:
+            top_k = integer("top_k", top_k, 1)
+        if top_p is not None and not 0 < (top_p := real("top_p", top_p)) <= 1:
+            raise unexpected("top_p", "more than 0 and at most 1", top_p)
+        if (temperature := real("temperature", temperature)) > _HOTTEST:
+            raise unexpected("temperature", f"0 to {_HOTTEST}", temperature)
+        if top_k == 1:  # greedy, even where the two best weights round to a tie
+            temperature = 0
+        return cls(temperature, top_k, None if top_p == 1 else top_p)
+
+    @property
+    def prunes(self) -> bool:
+        """Whether `prune` has anything to do."""
+        return self.top_k is not None or self.top_p is not None
+
+    def prune(self, weights: Floats) -> None:
+        """In each row of (rows, vocabulary), zero what top-k and then top-p drop. Ties go to low ids."""
+        for row in weights:
+            count = min(self.top_k or len(row), len(row))
+            largest = row if count == len(row) else np.partition(row, -count)[-count:]
+            largest = np.sort(largest)[::-1]
+            if self.top_p is not None:
+                sums = np.cumsum(largest, dtype=np.float64)  # sequential, so the same on every CPU
+                count = min(int(np.searchsorted(sums, self.top_p * sums[-1])) + 1, count)
+            least = largest[count - 1]
+            tied_places = count - np.count_nonzero(row > least)
+            row[np.flatnonzero(row == least)[tied_places:]] = 0
+            row *= row >= least

@@ -1,0 +1,63 @@
+"""What this machine's processor offers."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import platform
+import sys
+
+from gpt2asm._host import cgroups, darwin, library
+
+# Linux's AT_HWCAP (16) and AT_HWCAP2 (26) bits.
+_HWCAPS = {"fp16": (16, 1 << 10), "dotprod": (16, 1 << 20), "fhm": (16, 1 << 23), "i8mm": (26, 1 << 13)}
+
+# CPUID's leaf, register (eax to edx) and bit, and the bits of XCR0 by which the OS enables the registers.
+_YMM_STATE, _ZMM_STATE = 0x06, 0xE6
+_CPUID = {
+    "fma": (1, 2, 12, _YMM_STATE),
+    "f16c": (1, 2, 29, _YMM_STATE),
+    "avx2": (7, 1, 5, _YMM_STATE),
+    "avx512f": (7, 1, 16, _ZMM_STATE),
+    "avx512dq": (7, 1, 17, _ZMM_STATE),
+    "avx512bw": (7, 1, 30, _ZMM_STATE),
+    "avx512vl": (7, 1, 31, _ZMM_STATE),
+    "avx512vnni": (7, 2, 11, _ZMM_STATE),
+}
+_OSXSAVE = 1 << 27
+
+
+@functools.cache
+def features() -> frozenset[str]:
+    """The instruction set extensions that backends can ask for."""
+    if platform.machine() == "x86_64":
+        return _x86_features()
+    if sys.platform == "darwin":
+        return darwin.features() | {"neon"}
+    getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+    return frozenset({"neon"} | {name for name, (entry, bit) in _HWCAPS.items() if getauxval(entry) & bit})
+
+
+def _cpuid(leaf: int) -> list[int]:
+    registers = (ctypes.c_uint32 * 4)(leaf)
+    library.function("read_cpuid")(registers)
+    return list(registers)
+
+
+def _x86_features() -> frozenset[str]:
+    last_leaf = _cpuid(0)[0]
+    enabled = library.function("enabled_state")() if _cpuid(1)[2] & _OSXSAVE else 0
+    leaves = {leaf: _cpuid(leaf) if leaf <= last_leaf else [0] * 4 for leaf in (1, 7)}
+    return frozenset(
+        name
+        for name, (leaf, register, bit, state) in _CPUID.items()
+        if leaves[leaf][register] >> bit & 1 and enabled & state == state
+    )
+
+
+def default_threads() -> int:
+    """One thread for each core that this process may use, or on a Mac for each performance core."""
+    if sys.platform == "darwin":
+        return darwin.performance_cores()
+    return min([len(os.sched_getaffinity(0)), *cgroups.quotas()])

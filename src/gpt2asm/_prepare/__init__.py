@@ -1,0 +1,1 @@
+"""From a checkpoint to packed weights: recipes, calibration, layouts and packing."""

@@ -1,0 +1,160 @@
+"""Chooses the tokens that int8 is calibrated on, and measures the model on them."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import math
+import os
+import re
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gpt2asm._base.arguments import unexpected
+from gpt2asm._base.errors import InputError, overflow_error
+from gpt2asm._base.files import NOT_UTF8, expand_home, file_errors, read_text, wrong_kind
+from gpt2asm._base.limits import not_a_stand_in
+from gpt2asm._base.progress import progress_bar
+from gpt2asm._base.weights import Config
+from gpt2asm._engine import Engine, KVCache, Piece
+from gpt2asm._engine.coins import coins
+from gpt2asm._formats import read_tokens
+from gpt2asm._formats.llmc_header import kind_of
+from gpt2asm._formats.tokenizer import Tokenizer
+from gpt2asm._prepare.moments import calibrate
+from gpt2asm._prepare.recipes import Moments, Tensors
+
+Sequences = list[list[int]]
+
+_BUILT_IN = Path(__file__).with_name("calibration.txt")
+_USUAL_TOKENS = 1024
+_LEAST_TOKENS, _MOST_TOKENS = 256, 4096  # of a user's file, unless the context is longer
+_CHARACTERS_PER_TOKEN = 64  # far more than any text has, so that only what is never used goes unread
+_NO_PATH = re.compile(r"[\n\0\ud800-\udc7f\udd00-\udfff]")  # the other surrogates stand for bytes
+_SEED = 1337
+_PASSAGE = 64  # sampled tokens in a row. Passages are drawn side by side, so a step reads the weights once
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """What to calibrate on. Nothing is tokenised until `sequences` is called."""
+
+    name: str  # for the cache's listing
+    fingerprint: str  # of all that decides the sequences, besides the checkpoint
+    sequences: Callable[[], Sequences | None]  # None if the model is to sample its own
+
+
+def choose_corpus(path: object, config: Config, tokenizer: Callable[[], Tokenizer | None]) -> Corpus:
+    """The user's file, or else the built-in text, or with no tokenizer the model's own samples."""
+    if path is None:
+        return _built_in(config, tokenizer())
+    if not isinstance(path, str | os.PathLike) or not (name := os.fsdecode(path)) or _NO_PATH.search(name):
+        raise unexpected("calibration", "the path of a text or of an llm.c token file", path)
+    file, most = expand_home(name), max(_MOST_TOKENS, config.context_length)
+    if kind_of(file):
+        ids = read_tokens(file)[:most].tolist()
+        return Corpus(str(file.resolve()), digest(ids), lambda: _users_sequences(file, ids, config))
+    text = _start_of_text(file, most * _CHARACTERS_PER_TOKEN).rstrip()
+    if (words := tokenizer()) is None:
+        raise InputError(
+            f"{file} is text, but the model has no tokenizer: pass tokenizer= (--tokenizer), "
+            "or calibrate on an llm.c token file"
+        )
+    return Corpus(
+        str(file.resolve()),
+        _fingerprint(text, words),
+        lambda: _users_sequences(file, words.encode(text)[:most], config),
+    )
+
+
+def digest(*values: object) -> str:
+    """A short name for some plain values."""
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]
+
+
+def measure(engine: Engine, sequences: Sequences | None) -> Tensors:
+    """The mean and the deviation of each linear layer's input, from an fp32 engine, which it closes."""
+    with closing(engine), np.errstate(over="ignore", invalid="ignore"):
+        sequences = sequences or _sampled(engine)
+        with progress_bar("calibrating", len(sequences) * (4 * engine.config.n_layer + 1), "step") as advance:
+            moments: dict[str, Moments] = calibrate(engine, sequences, advance)
+    tensors = {name: np.stack(pair) for name, pair in moments.items()}
+    if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
+        raise overflow_error("fp32")
+    return iter(tensors.items())
+
+
+def _start_of_text(file: Path, length: int) -> str:
+    expected = "UTF-8 text or an llm.c token file"
+    with file_errors(file), not_a_stand_in(file, expected).open(encoding="utf-8-sig") as stream:
+        with suppress(UnicodeDecodeError):
+            if "\0" not in (text := stream.read(length)):
+                return text
+        raise wrong_kind(file, expected, NOT_UTF8)
+
+
+def _built_in(config: Config, tokenizer: Tokenizer | None) -> Corpus:
+    if tokenizer is None:
+        return Corpus("the model's own samples", "sampled", lambda: None)
+    text = read_text(_BUILT_IN)
+
+    def sequences() -> Sequences | None:
+        with suppress(InputError):  # a tokenizer may lack some of the text's bytes
+            return _cut(tokenizer.encode(text), _usual_count(config), config)
+        return None
+
+    return Corpus("the built-in text", _fingerprint(text, tokenizer), sequences)
+
+
+def _fingerprint(text: str, tokenizer: Tokenizer) -> str:
+    vocabulary = hashlib.sha256(b"\xff".join(tokenizer.tokens))
+    vocabulary.update(np.array(tokenizer.ranked, np.int32).data)
+    return digest(text, vocabulary.hexdigest(), tokenizer.added, tokenizer.add_prefix_space)
+
+
+def _users_sequences(file: Path, ids: list[int], config: Config) -> Sequences:
+    if (largest := max(ids, default=0)) >= config.vocab_size:
+        raise InputError(f"{file}: token id {largest} is out of range: expected 0 to {config.vocab_size - 1}")
+    if len(ids) < (least := max(_LEAST_TOKENS, config.context_length)):
+        raise InputError(
+            f"{file} is too short to calibrate on: it has {len(ids):,} tokens, expected at least {least:,}"
+        )
+    if ids[0] == config.eot_token:  # as llm.c's files start; every sequence is about to get its own
+        ids = ids[1:]
+    return _cut(ids, min(len(ids) // _body(config), math.ceil(_MOST_TOKENS / config.context_length)), config)
+
+
+def _body(config: Config) -> int:
+    """The tokens of a sequence that follow its end-of-text."""
+    return max(config.context_length - 1, 1)
+
+
+def _usual_count(config: Config) -> int:
+    return math.ceil(_USUAL_TOKENS / config.context_length)
+
+
+def _cut(ids: Sequence[int], count: int, config: Config) -> Sequences:
+    """Sequences that start with end-of-text and fill the context. If the ids run out, they start again."""
+    stream = itertools.cycle(ids)
+    return [[config.eot_token, *itertools.islice(stream, config.context_length - 1)] for _ in range(count)]
+
+
+def _sampled(engine: Engine) -> Sequences:
+    config, coin = engine.config, coins(_SEED)
+    count, length = _usual_count(config), min(_PASSAGE, _body(config))
+    passages = [[config.eot_token] for _ in range(min(math.ceil(count * _body(config) / length), _PASSAGE))]
+    cache = KVCache(config, len(passages) * _PASSAGE)
+    with progress_bar("sampling", length, "step") as advance:
+        for step in range(length):
+            pieces = [Piece(ids[-1:], place * _PASSAGE, step) for place, ids in enumerate(passages)]
+            drawn = engine.sample(pieces, range(len(pieces)), cache, [next(coin) for _ in pieces])
+            for ids, token in zip(passages, drawn, strict=True):
+                if not 0 <= token < config.vocab_size:
+                    raise overflow_error("fp32")
+                ids.append(token)
+            advance()
+    return _cut([token for ids in passages for token in ids[1:]], count, config)

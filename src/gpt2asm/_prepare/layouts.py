@@ -1,0 +1,57 @@
+"""The orders in which tiles read a matrix. Each function takes whole groups of 64 channels, as (in, out)."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpt2asm._engine.packed import INT8_TRAILER
+from gpt2asm._host.memory import LANES
+
+Array = NDArray[Any]
+
+
+def _panels(weight: Array, width: int = LANES) -> Array:
+    return weight.reshape(len(weight), -1, width).transpose(1, 0, 2)
+
+
+def _int8(weight: Array, scales: Array, run: int, totals: Array | None = None) -> Array:
+    """Panels in which each channel has `run` consecutive k together."""
+    depth, count = len(weight), weight.shape[1] // LANES
+    out = np.zeros((count, depth + INT8_TRAILER, LANES), np.int8)
+    runs = weight.reshape(depth // run, run, count, LANES).transpose(2, 0, 3, 1)
+    out[:, :depth] = runs.reshape(count, depth, LANES)
+    out[:, depth : depth + 4] = scales.view(np.int8).reshape(count, 4, LANES)
+    if totals is not None:
+        out[:, depth + 4 :] = totals.view(np.int8).reshape(count, 4, LANES)
+    return out
+
+
+def _vnni(weight: Array, scales: Array) -> Array:
+    return _int8(weight, scales, 4, 128 * weight.sum(axis=0, dtype=np.int32))
+
+
+def _amx(weight: Array, mix: int) -> Array:
+    """Strips in the order 0, 16, 1, 17, ..., but for those that asm/arm64/amx/mix.h gives to NEON."""
+    strips = _panels(weight.astype(np.float16), 2 * LANES).copy()
+    wide = np.arange(len(strips)) * mix % 100 + mix < 100
+    strips[wide] = strips[wide][..., np.arange(2 * LANES).reshape(2, LANES).T.ravel()]
+    return strips
+
+
+# A float layout takes the weights. An int8 one takes the rounded weights and each output channel's scale.
+# The tiles' own files say what each looks like.
+LAYOUTS: dict[str, Callable[..., Array]] = {
+    "f32": _panels,
+    "f16": lambda weight: _panels(weight.astype(np.float16)),
+    "f16x32": lambda weight: _panels(weight.astype(np.float16), 2 * LANES),
+    "int8x4": lambda weight, scales: _int8(weight, scales, 4),
+    "int8x8": lambda weight, scales: _int8(weight, scales, 8),
+    "int8-unsigned": lambda weight, scales: _int8(weight ^ np.int8(-128), scales, 4),  # each + 128
+    "int8-vnni": _vnni,
+    **{f"f16-amx{mix}": functools.partial(_amx, mix=mix) for mix in range(101)},
+}

@@ -1,0 +1,71 @@
+"""From a checkpoint to the packed weights of one precision, by way of the cache."""
+
+from __future__ import annotations
+
+import functools
+import math
+from pathlib import Path
+
+import numpy as np
+
+from gpt2asm import _cache
+from gpt2asm._base.errors import FormatError
+from gpt2asm._base.files import unchanged
+from gpt2asm._base.weights import Weights
+from gpt2asm._engine import Backend, Engine, PackedModel
+from gpt2asm._formats import Checkpoint
+from gpt2asm._prepare.calibration import Corpus, digest, measure
+from gpt2asm._prepare.pack import pack, packed_tensors
+from gpt2asm._prepare.recipes import Moments, Tensors
+
+_LAYOUT = 1  # raise it whenever `packed_tensors` or `measure` would yield something else for the same input
+_NARROW_LIMIT = 30_000  # under half of fp16's range, since centring the head may double a sum
+
+
+def packed_model(
+    checkpoint: Checkpoint, precision: str, backend: Backend, threads: int, corpus: Corpus | None
+) -> PackedModel:
+    """Map the packed weights, or make them first. int8 needs a corpus."""
+    scheme, weights = backend.schemes[precision], functools.cache(checkpoint.read)
+
+    def moments(corpus: Corpus) -> dict[str, Moments]:
+        sequences = corpus.sequences()
+        key = _key(checkpoint, f"statistics from {corpus.name}", digest(sequences))
+        # This fp32 copy is needed for one pass, so it stays out of the cache.
+        found = _cache.arrays(key, lambda: measure(Engine(pack(weights()), backend, threads), sequences))
+        return {name: Moments(*pair) for name, pair in found.items()}
+
+    def build() -> Tensors:
+        if scheme.arithmetic == "narrow" or scheme.mix:
+            _check_narrow_sums(weights())
+        return packed_tensors(weights(), scheme.layout, moments(corpus) if corpus else None)
+
+    # The layout decides the entry, so amx shares fp32's.
+    variant = "fp32" if scheme.layout == "f32" else f"{'int8' if corpus else 'fp16'}, layout {scheme.layout}"
+    if corpus:
+        variant += f", calibrated on {corpus.name}"
+    key = _key(checkpoint, variant, corpus.fingerprint if corpus else "")
+    with unchanged(checkpoint.files):
+        return PackedModel(checkpoint.config, _cache.arrays(key, build, sparse={"wte"}), precision)
+
+
+def _key(checkpoint: Checkpoint, variant: str, detail: str) -> _cache.Key:
+    name = checkpoint.name  # an absolute path or a hub name
+    source = str(Path(name).resolve()) if Path(name).is_absolute() else name
+    return _cache.Key(source, variant, f"{checkpoint.identity} {checkpoint.config} layout {_LAYOUT} {detail}")
+
+
+def _check_narrow_sums(weights: Weights) -> None:
+    """Refuse a model in which an fp16 sum might overflow unseen.
+
+    An infinity in the residual stream spoils every logit. But a softmax or GELU can turn minus infinity into
+    an ordinary zero. The matmuls that feed them all follow a layernorm, which bounds their input.
+    """
+    layers = [("head", weights.lnf, weights.head.T)]
+    for layer, block in enumerate(weights.blocks):
+        layers += [(f"{layer}.qkv", block.ln1, block.qkv.weight), (f"{layer}.fc", block.ln2, block.fc.weight)]
+    for name, norm, weight in layers:
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares = np.einsum("k,kn,kn->n", norm.gain**2 + norm.bias**2, weight, weight)
+        if not math.sqrt(2 * len(weight) * float(squares.max())) <= _NARROW_LIMIT:  # by Cauchy-Schwarz
+            raise FormatError(f"the sums of {name} could be too large for fp16: use precision fp32")

@@ -1,0 +1,94 @@
+"""How each precision turns a linear layer into tensors. docs/precision.md gives the reasons.
+
+Every sum here is elementwise or runs down a column in order, so the results have the same bits on every CPU.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpt2asm._base.errors import FormatError
+from gpt2asm._base.weights import Floats, Linear
+from gpt2asm._host.memory import GROUP
+from gpt2asm._prepare.layouts import LAYOUTS
+
+Tensors = Iterator[tuple[str, NDArray[Any]]]
+
+_STRIP = 128  # output channels at a time, so that the work stays in the cache
+_HALF_MAX = 65504
+_FLOOR = 0.01  # of a statistic's mean: a channel that is dead in calibration may come alive later
+
+
+class Moments(NamedTuple):
+    """Each input channel's mean and standard deviation, from calibration."""
+
+    mean: Floats
+    deviation: Floats
+
+
+def _strips(weight: Floats) -> Iterator[Floats]:
+    """Copies of a matrix's columns, a few at a time, whatever its order in memory."""
+    for first in range(0, weight.shape[1], _STRIP):
+        yield np.array(weight[:, first : first + _STRIP], order="C")
+
+
+def _row_means(weight: Floats, *, squared: bool = False) -> NDArray[np.float64]:
+    totals = np.zeros((len(weight), _STRIP), np.float32)
+    for strip in _strips(weight):
+        totals[:, : strip.shape[1]] += strip * strip if squared else strip
+    means: NDArray[np.float64] = totals.cumsum(axis=1, dtype=np.float64)[:, -1] / weight.shape[1]
+    return means
+
+
+def head_centre(head: Floats) -> Floats:
+    """The mean of the head's (in, ids) columns. It gives every logit the same offset."""
+    return _row_means(head).astype(np.float32)
+
+
+def floats(name: str, linear: Linear, layout: str) -> Tensors:
+    """fp32 and fp16."""
+    if layout != "f32" and max(linear.weight.max(), -linear.weight.min()) > _HALF_MAX:
+        raise FormatError(f"the weights of {name} are too large for fp16: use precision fp32")
+    yield f"{name}.bias", linear.bias
+    yield f"{name}.panels", LAYOUTS[layout](linear.weight)
+
+
+def _floored(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    floored: NDArray[np.float64] = np.maximum(values, _FLOOR * values.cumsum()[-1] / len(values) + 1e-12)
+    return floored
+
+
+def _rotate(strip: Floats) -> Floats:
+    """The Walsh-Hadamard transform of each 64 rows, not normalised. It overwrites `strip`."""
+    spare = np.empty_like(strip)
+    for distance in (1, 2, 4, 8, 16, 32):
+        old, new = (array.reshape(-1, 2, distance * strip.shape[1]) for array in (strip, spare))
+        np.add(old[:, 0], old[:, 1], out=new[:, 0])
+        np.subtract(old[:, 0], old[:, 1], out=new[:, 1])
+        strip, spare = spare, strip
+    return strip
+
+
+def int8(name: str, linear: Linear, layout: str, moments: Moments) -> Tensors:
+    """Centred, smoothed and rotated. The conversion kernel does the matching steps to the input."""
+    spread = _floored(moments.deviation.astype(np.float64))
+    size = _floored(np.sqrt(_row_means(linear.weight, squared=True)))
+    smooth = np.sqrt(size / spread).astype(np.float32)
+    factor = (1 / (GROUP * smooth))[:, None]  # the two rotations together multiply by 64
+
+    shifts, panels = [], []
+    for strip in _strips(linear.weight):
+        shifts.append((strip * moments.mean[:, None]).sum(axis=0, dtype=np.float64))
+        strip *= factor
+        rotated = _rotate(strip)
+        limit = np.maximum(np.maximum(rotated.max(axis=0), -rotated.min(axis=0)), np.float32(2**-64))
+        rotated *= np.float32(127) / limit
+        panels.append(LAYOUTS[layout](np.rint(rotated, out=rotated).astype(np.int8), limit / np.float32(127)))
+    yield f"{name}.centre", moments.mean
+    yield f"{name}.smooth", smooth
+    yield f"{name}.bias", (linear.bias + np.concatenate(shifts)).astype(np.float32)
+    yield f"{name}.panels", np.concatenate(panels)

@@ -1,0 +1,163 @@
+"""Texts and their columns, one at a time, from plain text, JSON Lines, CSV and TSV."""
+
+from __future__ import annotations
+
+import json
+import math
+import reprlib
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpt2asm._base.errors import FormatError, InputError
+from gpt2asm._base.limits import LONGEST_TEXT
+from gpt2asm._tables.delimited import read_cells
+from gpt2asm._tables.source import Source
+
+Row = dict[str, object]
+
+_KINDS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "tsv"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the user says that the input is laid out. None leaves a choice to the file."""
+
+    kind: str | None = None
+    field: str | None = None
+    context_field: str | None = None
+    quotes: str | None = None
+
+
+@dataclass(frozen=True)
+class Record:
+    """One text to score."""
+
+    source: Source
+    line: int | None  # where it starts; None if it is the whole of its source
+    text: str
+    columns: Row  # the user's own, which go through to the output
+    field: str = "text"  # the column that holds the text
+    context: str | None = None
+
+
+def read(source: Source, layout: Layout) -> Iterator[Record]:
+    """Return a source's records, lazily. Options that do not suit it are an error at once."""
+    kind = layout.kind or _KINDS.get(Path(source.path).suffix.lower(), "text")
+    if kind == "jsonl":
+        return _json_lines(source, layout)
+    if kind in ("csv", "tsv"):
+        return _table(source, kind, layout)
+    if layout.field is not None or layout.context_field is not None:
+        raise InputError(f"{source} is read as text, which has no fields: pass --input-format jsonl|csv|tsv")
+    return _lines(source) if kind == "lines" else _whole(source)
+
+
+def _whole(source: Source) -> Iterator[Record]:
+    lines, length = [], 0
+    for line in source.lines():
+        lines.append(line)
+        if (length := length + len(line)) > LONGEST_TEXT:
+            raise source.error(
+                len(lines), f"the text is longer than {LONGEST_TEXT:,} characters: try --lines"
+            )
+    yield Record(source, None, "".join(lines).rstrip("\n"), {})
+
+
+def _lines(source: Source) -> Iterator[Record]:
+    for number, line in enumerate(source.lines(), 1):
+        text = line.removesuffix("\n")
+        yield Record(source, number, text, {"text": text})
+
+
+def _json_lines(source: Source, layout: Layout) -> Iterator[Record]:
+    for number, line in enumerate(source.lines(), 1):
+        if not line.strip():
+            continue
+        try:
+            columns = json.loads(line, parse_float=_finite, parse_constant=_finite)
+        except (ValueError, RecursionError) as error:
+            _refuse_html(source, number, line)
+            cause = (
+                f"{error.msg}: column {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
+            )
+            raise source.error(number, f"expected one JSON object on each line ({cause})") from None
+        if not isinstance(columns, dict):
+            raise source.error(
+                number, f"expected one JSON object on each line, found {reprlib.repr(columns)}"
+            )
+        yield _record(source, number, columns, *_fields(source, number, columns, layout))
+
+
+def _refuse_html(source: Source, line: int, start: str) -> None:
+    """A failed download often leaves an error page in a file's place."""
+    if start.lstrip().lower().startswith(("<!doctype", "<html")):
+        raise source.error(line, "expected rows of data, found an HTML page")
+
+
+def _finite(spelling: str) -> float | None:
+    """Python writes NaN and Infinity, which JSON lacks."""
+    return number if math.isfinite(number := float(spelling)) else None
+
+
+def _table(source: Source, kind: str, layout: Layout) -> Iterator[Record]:
+    rows = read_cells(source, kind, layout.field or "text", layout.quotes)
+    if (header := next(rows, None)) is None:
+        return
+    names = _distinct(name.strip() for name in header[1])
+    try:
+        field, context_field = _fields(source, header[0], names, layout)
+    except FormatError as error:
+        _refuse_html(source, header[0], names[0] if names else "")
+        raise FormatError(f"{error}, or make the column names the first row") from None
+    needed = 1 + max(names.index(name) for name in (field, context_field) if name is not None)
+    for number, cells in rows:
+        # With one column, a blank row is how a spreadsheet saves an empty text.
+        if len(names) > 1 and not "".join(cells).strip():
+            continue
+        cells = cells or [""]
+        if len(cells) < needed or "".join(cells[len(names) :]).strip():
+            advice = ": put quotes around a text that holds the separator" if len(cells) > needed else ""
+            raise source.error(number, f"found {len(cells)} cells, but the header has {len(names)}{advice}")
+        columns: Row = dict.fromkeys(names, "")
+        columns.update(zip(names, cells, strict=False))
+        yield _record(source, number, columns, field, context_field)
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    """Number the repeats of a name: note, note.2, note.3."""
+    repeats: dict[str, int] = {}
+    for name in names:
+        unused = name
+        while unused in repeats:
+            repeats[name] += 1
+            unused = f"{name}.{repeats[name]}"
+        repeats[unused] = 1
+    return list(repeats)
+
+
+def _fields(source: Source, line: int, names: Collection[str], layout: Layout) -> tuple[str, str | None]:
+    """The names of the text's column and of the context's, as the file spells them."""
+
+    def find(wanted: str, option: str) -> str:
+        if wanted in names:
+            return wanted
+        alike = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
+        if len(alike) != 1:
+            found = reprlib.Repr()
+            found.maxlist = 20
+            raise source.error(line, f"no field {wanted!r} among {found.repr(list(names))}: pass {option}")
+        return alike[0]
+
+    field = find(layout.field or "text", "--field")
+    return field, None if layout.context_field is None else find(layout.context_field, "--context-field")
+
+
+def _record(source: Source, line: int, columns: Row, field: str, context_field: str | None) -> Record:
+    def string(name: str) -> str:
+        if not isinstance(value := columns[name], str | None):
+            raise source.error(line, f"field {name!r}: expected a string, found {reprlib.repr(value)}")
+        return value or ""
+
+    context = None if context_field is None else string(context_field)
+    return Record(source, line, string(field), columns, field, context)
