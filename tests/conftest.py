@@ -5,12 +5,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-import tiny
-from darwin import loader
 
 import gpt2asm
+from darwin import loader
 from gpt2asm._engine import available_backends
 from gpt2asm._host import library
+from support import tiny
 
 if dylib := os.environ.get("GPT2A_TEST_DYLIB"):
     library.PATH = Path(dylib)

@@ -78,7 +78,7 @@ def run(wheel: Path, folder: str, arguments: list[str]) -> int:
 
 
 def build_musl_wheels(folder: Path) -> dict[str, str]:
-    """Build them in `folder`, and return the variables that tests/test_musl.py needs."""
+    """Build them in `folder`, and return the variables that tests/shipping/test_musl.py needs."""
     for target in WHEEL_TARGETS:
         if target.tag.startswith("musllinux"):
             build_wheel(target, ROOT, folder)

@@ -8,6 +8,7 @@ import sys
 from typing import NamedTuple
 
 import pytest
+
 from kernels import native
 
 OPS = {"ldx": 0, "ldy": 1, "stx": 2, "sty": 3, "ldz": 4, "stz": 5, "fma32": 12, "fma16": 15, "set": 17}

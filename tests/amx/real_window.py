@@ -12,7 +12,6 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from kernels.compare import same_bits
 
 import gpt2asm
 from gpt2asm._bench.accuracy import compare
@@ -20,6 +19,7 @@ from gpt2asm._engine import Engine, Piece, available_backends
 from gpt2asm._engine.backends import amx_backend
 from gpt2asm._formats import open_checkpoint, read_tokens
 from gpt2asm._prepare.packing import packed_model
+from kernels.compare import same_bits
 
 from . import model, unit
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from kernels.compare import same_bits
 
 from gpt2asm._host.memory import allocate
+from kernels.compare import same_bits
 
 from . import model, unit
 from .unit import PAIR, WIDE, execute, lines

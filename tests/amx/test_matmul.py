@@ -5,15 +5,15 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from kernels import model as arithmetic
-from kernels.compare import matches, same_bits
-from kernels.forward import forward
-from tiny import random_weights
 
 from gpt2asm._check.linear import Matmul
 from gpt2asm._engine import Engine, Piece
 from gpt2asm._engine.backends import choose_backend
 from gpt2asm._prepare.pack import pack
+from kernels import model as arithmetic
+from kernels.compare import matches, same_bits
+from kernels.forward import forward
+from support.tiny import random_weights
 
 from . import model, unit
 

@@ -7,7 +7,6 @@ import time
 from contextlib import nullcontext
 
 import pytest
-import tiny
 
 import gpt2asm
 from gpt2asm import _cache
@@ -16,6 +15,7 @@ from gpt2asm._dispatch.amx import choice, probe
 from gpt2asm._engine import available_backends
 from gpt2asm._engine.backends import amx_backend
 from gpt2asm._host import cpu, library
+from support import tiny
 
 from . import model as amx_model
 from .model import Fault

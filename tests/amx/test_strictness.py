@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from kernels import native
 
 from gpt2asm._host.memory import allocate
+from kernels import native
 
 from . import model
 from .unit import PAIR, WIDE

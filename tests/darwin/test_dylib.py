@@ -5,12 +5,12 @@ import os
 from pathlib import Path
 
 import pytest
-import test_same_bits
-import tiny
 
 import gpt2asm
+from accuracy import test_same_bits
 from gpt2asm._engine.pool import Pool
 from gpt2asm._host import darwin, library
+from support import tiny
 
 from .loader import gate, symbol, take_fault
 

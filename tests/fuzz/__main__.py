@@ -7,7 +7,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from samples import SAMPLES
+from support.samples import SAMPLES
 
 TARGETS = list(dict.fromkeys(sample.group for sample in SAMPLES.values()))
 FINDINGS = Path("build/fuzz")

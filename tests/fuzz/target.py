@@ -16,9 +16,8 @@ import atheris
 
 os.environ |= {"HF_HUB_OFFLINE": "1", "OPENBLAS_NUM_THREADS": "1"}
 with atheris.instrument_imports(include=["gpt2asm"], enable_loader_override=False):
-    from samples import SAMPLES, create
-
     from gpt2asm import Error
+    from support.samples import SAMPLES, create
 
 # Words that the parsers look for, and that no sample holds.
 WORDS = """null true false

@@ -24,7 +24,8 @@ def test_the_example_gives_the_scores_of_one_process(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # on Linux too, this keeps Ray on loopback
     monkeypatch.syspath_prepend(ROOT / "tests")
     import ray  # it reads those variables as it is imported
-    import tiny
+
+    from support import tiny
 
     checkpoint = tiny.write_llmc(tmp_path / "tiny.bin", tiny.random_weights())
     tiny.write_tokenizer(tmp_path / "gpt2_tokenizer.bin", 300)

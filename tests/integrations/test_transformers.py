@@ -1,16 +1,14 @@
 """Files that transformers and torch.save really write give the logits and the ids that they give."""
 
-import kinds
 import numpy as np
 import pytest
-import reference
-import tiny
 import torch
 import transformers
-from kinds import BOUND, IDS, SETTINGS
 
 import gpt2asm
 from gpt2asm._formats.tokenizer import _LETTERS
+from support import kinds, reference, tiny
+from support.kinds import BOUND, IDS, SETTINGS
 
 
 def theirs(model):

@@ -1,10 +1,9 @@
 """Whole passes give the bits of the C model."""
 
-from tiny import random_weights
-
 from gpt2asm._engine import Engine, Piece
 from gpt2asm._prepare.moments import calibrate
 from gpt2asm._prepare.pack import pack
+from support.tiny import random_weights
 
 from . import model
 from .compare import same_bits, within

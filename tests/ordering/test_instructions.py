@@ -6,9 +6,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from kernels.native import from_environment
 
 from gpt2asm._host import library
+from kernels.native import from_environment
 
 from .accesses import A_WORKER, THE_POOL, X86, Arm64, accesses
 

@@ -10,11 +10,11 @@ import sys
 from pathlib import Path
 
 import pytest
-import tiny
 
 import gpt2asm
 from released import observe
 from released.observe import command
+from support import tiny
 
 pytestmark = pytest.mark.portable
 

@@ -1,5 +1,5 @@
 // embed LIBRARY KERNEL: load the library, run its embedding kernel on a pool, and write out the rows.
-// tests/test_musl.py defines the sizes, and each field of asm/structs.h as an index of 64-bit words.
+// tests/shipping/test_musl.py defines the sizes, and each field of asm/structs.h as an index of 64-bit words.
 
 enum { RTLD_NOW = 2, THREADS = 3, FLOATS = ROWS * CHANNELS };
 

@@ -1,0 +1,1 @@
+"""Results beside published figures, fp32 and the committed hashes."""

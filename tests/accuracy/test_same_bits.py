@@ -1,0 +1,108 @@
+"""Hashes of results, which NEON under qemu and each native backend must all give.
+
+They are our own results. Only a change to the arithmetic of every backend may move them.
+"""
+
+import hashlib
+
+import pytest
+
+import gpt2asm
+from gpt2asm._engine import KVCache, Piece, choose_backend
+from gpt2asm._host import cpu
+from support import tiny
+
+pytestmark = pytest.mark.same_bits
+
+SHAPES = {
+    "plain": {},
+    "ragged": {"vocab_size": 261, "context_length": 23, "n_layer": 3, "n_head": 3, "n_embd": 21},
+    "wide": {"vocab_size": 517, "context_length": 20, "n_layer": 1, "n_head": 5, "n_embd": 320},
+    "long": {"vocab_size": 257, "context_length": 150, "n_layer": 1, "n_head": 1, "n_embd": 16},
+}
+
+# The logits of a prompt, its log-probabilities, and the logits of the decode step after it.
+HASHES = {
+    "plain": ["53d3573ea489c819", "cd606a7757f9e602", "15fa67b8a185867f"],
+    "ragged": ["05abc6f3403c67a6", "67e1623211b49e41", "bc4d476a04ea38f3"],
+    "wide": ["7ba5a616eeca0173", "f20a220185b295d7", "b9499a3515d0cf57"],
+    "long": ["9780458b1263cf31", "730ff985bd585acd", "76bcce5b92cc2c56"],
+    "gpt2": ["08666193733230ae", "afddb1ee717ad525", "653505dfb02880a1"],
+}
+
+# The same three results by arithmetic, six digits of each.
+LOW_HASHES = {
+    "plain": {"f16": "a7af794ac7aac0fb2c", "int8": "5b2df6be3ef938557f", "narrow": "0d160388a76a78c791"},
+    "ragged": {"f16": "416bc5a72a2c16339a", "int8": "7060b7f6112f5e36a1", "narrow": "85aaaef6c3276e14c2"},
+    "wide": {"f16": "6631ed69e6668e32ef", "int8": "e7ca22aca3a1317a4d", "narrow": "765d149039f872a828"},
+    "long": {"f16": "ee86d5ff4ffb7841b5", "int8": "a145682c13829dab74", "narrow": "0d7be578cbcc89bf41"},
+}
+
+
+def whole_context(config):
+    return [(37 * place + 11) % config.vocab_size for place in range(config.context_length)]
+
+
+def hashes(model, ids):
+    engine, cache = model._engine(), KVCache(model.config, len(ids))
+    prompt, rows = [Piece(ids[:-1])], range(len(ids) - 1)
+    logits = engine.logits(prompt, rows, cache)
+    logprobs, _ = engine.score(prompt, rows, ids[1:])
+    step = engine.logits([Piece(ids[-1:], cached=len(rows))], [0], cache)
+    return [hashlib.sha256(result.tobytes()).hexdigest()[:16] for result in (logits, logprobs, step)]
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_a_tiny_model_over_its_whole_context(name, backend, tmp_path):
+    weights = tiny.random_weights(**SHAPES[name])
+    ids = whole_context(weights.config)
+    with gpt2asm.load(tiny.write_llmc(tmp_path / "tiny.bin", weights), backend=backend) as model:
+        assert hashes(model, ids) == HASHES[name]
+
+
+@pytest.fixture(scope="module", params=SHAPES)
+def tiny_model(request, tmp_path_factory):
+    """A name and a file. The backends share it, so that it is calibrated once."""
+    weights = tiny.random_weights(**SHAPES[request.param])
+    return request.param, tiny.write_llmc(tmp_path_factory.mktemp("bits") / "tiny.bin", weights)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_a_tiny_model_in_low_precision(tiny_model, every_backend, precision):
+    name, path = tiny_model
+    # Sampling is slow under emulation, so only the smallest model calibrates on its own ids.
+    given = precision == "int8" and name != "long"
+    ids = tiny.write_tokens(path.with_name("ids.bin"), range(256)) if given else None
+    with gpt2asm.load(path, precision=precision, backend=every_backend, calibration=ids) as model:
+        found = "".join(digest[:6] for digest in hashes(model, whole_context(model.config)))
+    assert found == LOW_HASHES[name][choose_backend(every_backend).schemes[precision].arithmetic]
+
+
+@pytest.mark.skipif("avx512vnni" not in cpu.features(), reason="this CPU lacks avx512vnni")
+def test_avx512_without_vnni(tiny_model, monkeypatch):
+    fewer = cpu.features() - {"avx512vnni"}
+    monkeypatch.setattr(cpu, "features", lambda: fewer)
+    assert choose_backend("avx512").schemes["int8"].tiles == "tiles_int8_avx2"
+    test_a_tiny_model_in_low_precision(tiny_model, "avx512", "int8")
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_the_width_of_a_matmuls_items_changes_nothing(backend, precision, tmp_path):
+    weights = tiny.random_weights(vocab_size=3301, context_length=300, n_layer=1, n_head=7, n_embd=448)
+    path, ids = tiny.write_llmc(tmp_path / "tiny.bin", weights), whole_context(weights.config)
+    calibration = tiny.write_tokens(tmp_path / "ids.bin", ids) if precision == "int8" else None
+    found = []
+    for threads in (1, 2, 3, 32):  # from the widest items to the narrowest
+        options = {"precision": precision, "backend": backend, "threads": threads, "calibration": calibration}
+        with gpt2asm.load(path, **options) as model:
+            found.append(hashes(model, ids))
+    assert found == found[:1] * 4
+
+
+@pytest.mark.real
+def test_the_real_model(backend):
+    # A prompt of seven rows is more than a tile of five or of six.
+    ids = [464, 2068, 7586, 21831, 18045, 625, 262, 16931]
+    with gpt2asm.load("gpt2", backend=backend) as model:
+        assert hashes(model, ids) == HASHES["gpt2"]

@@ -1,0 +1,142 @@
+"""Sampling, stopping and streaming."""
+
+from itertools import islice
+
+import numpy as np
+import pytest
+
+import gpt2asm
+from gpt2asm._engine.coins import coins
+from gpt2asm._generation.loop import TextGate
+from gpt2asm._generation.sampling import Sampling
+from support import reference
+
+EOT = 299
+
+
+@pytest.mark.portable
+def test_coins_are_xorshift_star():
+    # From a state of 1, xorshift64* gives 0x47E4CE4B896CDD1D and then 0xABCFA6A8E079651D.
+    assert list(islice(coins(1), 2)) == [0x47E4CE / 2**24, 0xABCFA6 / 2**24]
+    assert len(set(islice(coins(0), 5))) == 5
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"temperature": 0.5}, {"top_k": 5}, {"top_p": 0.6}, {"temperature": 2, "top_k": 20, "top_p": 0.7}],
+    ids=str,
+)
+def test_draws_match_the_reference(model, weights, settings):
+    tokens = model.generate([1, 2, 3], max_tokens=16, seed=7, stop_at_eot=False, **settings).tokens
+    rows = reference.logits(weights, [1, 2, 3, *tokens[:-1]])[2:]
+    assert len(tokens) == 16
+    assert tokens == [
+        reference.draw(row, coin, **settings) for row, coin in zip(rows, coins(7), strict=False)
+    ]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"temperature": 0},
+        {"temperature": 1e-300},
+        {"top_k": 1},
+        {"top_p": 1e-9},
+        {"top_k": 1, "temperature": 1e3},
+    ],
+)
+def test_greedy_takes_the_likeliest(model, settings):
+    tokens = model.generate([4], max_tokens=6, stop_at_eot=False, **settings).tokens
+    assert tokens == model.score(tokens, context=[4]).top
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize(
+    ("top_k", "top_p", "kept"),
+    [(2, None, [0, 2]), (4, None, [0, 1, 2, 3]), (None, 0.75, [0, 2, 3]), (3, 0.6, [0, 2]), (9, 1, range(5))],
+)
+def test_pruning_keeps_the_lowest_ids_of_a_tie(top_k, top_p, kept):
+    weights = np.float32([[0.5, 0.25, 1, 0.5, 0.25]])
+    expected = [weight * (token in kept) for token, weight in enumerate(weights[0])]
+    Sampling.of(1, top_k, top_p).prune(weights)
+    assert weights[0].tolist() == expected
+
+
+def test_seeds(model):
+    first = model.generate(max_tokens=5)
+    assert model.generate([EOT], max_tokens=5, seed=first.seed) == first
+    assert model.generate(max_tokens=0).seed != first.seed
+    assert model.generate(max_tokens=5, seed=-1) == model.generate(max_tokens=5, seed=2**65 - 1)
+
+
+def test_the_length_or_the_context_ends_it(model):
+    for prompt, count, expected in (
+        (1, 0, (0, "length")),
+        (62, 3, (3, "length")),
+        (62, 4, (3, "context")),
+        (64, 10**30, (1, "context")),
+    ):
+        generation = model.generate([1] * prompt, max_tokens=count, stop_at_eot=False)
+        assert (len(generation.tokens), generation.finish_reason) == expected
+
+
+def test_end_of_text_ends_it_unless_told_not_to(model):
+    seed = next(seed for seed in range(10**5) if next(coins(seed)) > 0.999)  # the last id of a flat spread
+    settings = {"seed": seed, "temperature": 1e3, "max_tokens": 1}
+    ended = model.generate(**settings)
+    assert (ended.text, ended.tokens, ended.finish_reason) == ("", [], "eot")
+    assert model.generate(**settings, stop_at_eot=False).text == "<|endoftext|>"
+
+
+def test_streams_join_to_the_text_and_end_before_a_stop(model):
+    settings = {"prompt": "the", "max_tokens": 24, "seed": 3, "stop_at_eot": False}
+    whole = model.generate(**settings)
+    assert "".join(model.stream(**settings)) == whole.text == model.decode(whole.tokens)
+    stop = whole.text[8:12]
+    stopped = model.generate(**settings, stop=stop)
+    assert (stopped.text, stopped.finish_reason) == (whole.text.partition(stop)[0], "stop")
+    assert stop in model.decode(stopped.tokens)
+    assert stop not in model.decode(stopped.tokens[:-1])
+    assert "".join(model.stream(**settings, stop=["never", stop])) == stopped.text
+
+
+def test_interleaved_streams_do_not_disturb_each_other(model):
+    streams = [model.stream(seed=seed, max_tokens=8) for seed in (1, 2)]
+    steps = [[next(stream, "") for stream in streams] for _ in range(9)]
+    texts = ["".join(pieces) for pieces in zip(*steps, strict=True)]
+    assert texts == [model.generate(seed=seed, max_tokens=8).text for seed in (1, 2)]
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize(
+    ("stops", "tokens", "pieces"),
+    [
+        ((), [b"a\xe6", b"\x9d", b"\xb1b", b"\xe6"], ["a", "", "東b", "", "\ufffd"]),
+        (("END",), [b"aE", b"N", b"xE"], ["a", "", "ENx", "E"]),
+        (("aab",), [b"aa", b"a", b"bc"], ["", "a", "", ""]),
+        (("c", "b"), [b"abc"], ["a", ""]),
+    ],
+)
+def test_part_of_a_character_or_of_a_stop_is_held_back(stops, tokens, pieces):
+    gate = TextGate(stops)
+    assert [*map(gate.feed, tokens), gate.feed(b"", final=True)] == pieces
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("prompt", [None, 5, [1.5], [1] * 65]),
+        ("max_tokens", [-1, 2.0, None]),
+        ("seed", [1.5, "1"]),
+        ("temperature", [-1, 1001, 1e9, float("nan"), float("inf"), 10**400, "1", None]),
+        ("top_k", [0, 0.5]),
+        ("top_p", [0, 1.5, float("nan")]),
+        ("stop", ["", [1], b"x", None]),
+        ("stop_at_eot", ["no"]),
+    ],
+)
+def test_bad_arguments_are_refused_by_name_and_at_once(model, name, values):
+    for value in values:
+        for method in model.generate, model.stream:
+            with pytest.raises(gpt2asm.Error, match=name):
+                method(**{name: value})

@@ -1,0 +1,110 @@
+"""The code in the README and in docs/recipes.md, run as it is written, with tiny models under its names."""
+
+import csv
+import json
+import math
+import re
+import shlex
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import pytest
+
+import gpt2asm
+from gpt2asm._cli import main
+from support import tiny
+
+pytestmark = pytest.mark.portable
+
+ROOT = Path(__file__).parents[2]
+RECIPES = dict(
+    section.split("\n", 1) for section in (ROOT / "docs/recipes.md").read_text("utf-8").split("\n## ")[1:]
+)
+
+
+@pytest.fixture
+def run(weights, tmp_path, monkeypatch, capsys):
+    """Run a page's blocks in a folder where `gpt2` is a tiny model, and return what they print."""
+    monkeypatch.chdir(tmp_path)
+    tiny.write_tokenizer(tiny.write_huggingface("gpt2", weights) / "gpt2_tokenizer.bin", 300)
+
+    def blocks(page, languages="python|sh"):
+        for language, code in re.findall(rf"```({languages})\n(.*?)```", page, re.DOTALL):
+            if language == "python":
+                exec(code, {})
+            else:
+                for line in code.splitlines():
+                    shell(line)
+        return capsys.readouterr().out
+
+    return blocks
+
+
+def shell(line):
+    command, _, target = line.partition(" > ")
+    program, *arguments = shlex.split(command)
+    assert program == "gpt2asm"
+    if target:
+        with Path(target).open("w", encoding="utf-8", newline="") as file, redirect_stdout(file):
+            assert main(arguments) == 0
+    else:
+        assert main(arguments) == 0
+
+
+def test_every_recipe_has_a_test():
+    assert len(RECIPES) == 4
+
+
+def test_the_readme_runs_and_lists_every_page(run, model):
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert run(readme, "python").startswith(f"{model.score('The cat is on the mat').perplexity}\n")
+    listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", readme, re.MULTILINE)
+    assert sorted(listed) == sorted(page.name for page in ROOT.glob("docs/*.md"))
+
+
+def test_surprisal(run, model):
+    Path("stimuli.csv").write_text('item,sentence\n17,"Well, yes."\n4,No.\n')
+    lines = run(RECIPES["Measure surprisal for an experiment"]).splitlines()
+    words = model.score("The horse raced past the barn fell.").words
+    assert [float(line.split()[-1]) for line in lines[:-1]] == [-w.logprob / math.log(2) for w in words]
+    with Path("surprisal.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["item"] for row in rows] == ["17", "17", "4"]
+    assert [row["text_number"] for row in rows] == ["1", "1", "2"]
+    assert float(rows[2]["logprob"]) == pytest.approx(model.score("No.").logprob, abs=1e-3)
+
+
+def test_ranking(run, model):
+    ranked = [line.split(" ", 1)[1] for line in run(RECIPES["Rank sentences"]).splitlines()]
+    assert len(ranked) == 3
+    assert ranked == sorted(ranked, key=lambda text: -model.score(text, eos=True).logprob)
+
+
+def test_filtering(run, model):
+    by_perplexity = sorted("abcdefghijklmnopqrstuvwxyz", key=lambda text: model.score(text).perplexity)
+    lines = [json.dumps({"text": text}) + "\n" for text in (by_perplexity[-1], "", by_perplexity[0])]
+    Path("corpus.jsonl").write_text("".join(lines))
+    run(RECIPES["Filter a corpus by perplexity"])
+    assert Path("kept.jsonl").read_text() == lines[2]
+    worst, empty, best = (
+        json.loads(row)["perplexity"] for row in Path("scored.jsonl").read_text().splitlines()
+    )
+    assert empty is None
+    assert best < 1000 < worst
+
+
+def test_ones_own_model(run, weights):
+    for folder in "log124M", "out":
+        Path(folder).mkdir()
+    tiny.write_llmc("log124M/model_00018865.bin", weights)
+    tiny.write_tokens("fineweb_val_000000.bin", list(range(300)) * 5)
+    tiny.write_nanogpt("out/ckpt.pt", weights)
+    printed = run(RECIPES["Try a model that you trained"])
+    samples = re.findall(r"^seed (\d+): (.*)$", printed, re.MULTILINE)
+    assert len(samples) == 4
+    with gpt2asm.load("out/ckpt.pt", tokenizer="gpt2") as trained:
+        for seed, text in samples:
+            again = trained.generate(
+                "Once upon a time", max_tokens=40, temperature=0.8, top_k=200, seed=int(seed)
+            )
+            assert text == repr(again.text)

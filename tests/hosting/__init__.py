@@ -1,0 +1,1 @@
+"""A model inside another program's process."""

@@ -1,0 +1,1 @@
+"""Packing, calibration and the cache of packed weights."""

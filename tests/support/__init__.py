@@ -1,0 +1,1 @@
+"""Tiny models, sample files and references that the tests share."""

@@ -1,0 +1,170 @@
+"""A valid tiny file of every kind that gpt2asm parses, and a call that reads it to the end."""
+
+import json
+import struct
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gpt2asm._cache import entry
+from gpt2asm._formats import open_checkpoint, read_tokens
+from gpt2asm._formats.hellaswag import read_hellaswag
+from gpt2asm._formats.tokenizer import open_tokenizer
+from gpt2asm._prepare.calibration import choose_corpus
+from gpt2asm._tables.readers import Layout, read
+from gpt2asm._tables.source import Source
+from support import kinds, tiny, torch_files
+
+WEIGHTS = tiny.random_weights(vocab_size=5, context_length=3, n_layer=1, n_head=1, n_embd=2)
+VOCAB = {"a": 0, "b": 1, "\u0120": 2, "ab": 3, "\u0120ab": 4, "<|endoftext|>": 5}
+MERGES = ["a b", "\u0120 ab"]
+ADDED = {"id": 6, "content": "ba", "special": False, "lstrip": False}
+
+
+class Sample(NamedTuple):
+    group: str  # the fuzzer's target
+    filename: str
+    write: Callable[[Path], object]  # the file, and any that it needs beside it
+    read: Callable[[Path], object]
+
+
+open_once = cache(open_tokenizer)
+
+
+def holding(text):
+    return lambda path: path.write_text(text, "utf-8")
+
+
+def write_hellaswag(path):
+    records = [struct.pack("<12H", 0xFFFF, 24, index, 1, 2, 2, 7, 8, 1, 9, 1, 3) for index in range(2)]
+    path.write_bytes(tiny.llmc_header(20240522, 1, len(records)) + b"".join(records))
+
+
+def write_folder(path, then=lambda folder: None):
+    then(tiny.write_huggingface(path.parent, WEIGHTS))
+
+
+def write_pytorch(path, legacy=False):
+    torch_files.save(kinds.take_tensors(tiny.write_huggingface(path.parent, WEIGHTS)), path, legacy=legacy)
+
+
+def write_tokenizer_json(path):
+    model = {"type": "BPE", "vocab": VOCAB, "merges": [MERGES[0], MERGES[1].split()]}
+    splitter = {"type": "ByteLevel", "add_prefix_space": True}
+    path.write_text(json.dumps({"added_tokens": [ADDED], "pre_tokenizer": splitter, "model": model}))
+
+
+def write_pair(path):
+    settings = {"eos_token": {"content": "<|endoftext|>"}, "added_tokens_decoder": {6: ADDED}}
+    path.with_name("vocab.json").write_text(json.dumps(VOCAB))
+    path.with_name("merges.txt").write_text("\n".join(["#version: 0.2", *MERGES]), "utf-8")
+    path.with_name("added_tokens.json").write_text(json.dumps({"ba": 6}))
+    path.with_name("tokenizer_config.json").write_text(json.dumps(settings))
+
+
+def read_weights(path):
+    return open_checkpoint(path).read()
+
+
+def read_folder(path):
+    return read_weights(path.parent)
+
+
+def use_tokenizer(path):
+    tokenizer = open_tokenizer(path.parent)
+    return tokenizer.decode([tokenizer.eot_token, *tokenizer.encode("ab abba")])
+
+
+def read_corpus(path, **layout):
+    return list(read(Source(str(path)), Layout(**layout)))
+
+
+def write_calibration(path):
+    tiny.write_tokenizer(path.with_name("words.bin"), 257)
+    path.write_text("Some words to calibrate on. " * 12)
+
+
+def read_calibration(path):
+    config = replace(WEIGHTS.config, vocab_size=257)
+    return choose_corpus(path, config, lambda: open_once(path.with_name("words.bin"))).sequences()
+
+
+def read_entry(path):
+    """A damaged entry is no error. An entry that is taken to be whole must give its arrays."""
+    with path.open("rb") as file:
+        try:
+            found = entry.Entry(file)
+        except ValueError:
+            return None
+    return found.is_intact(), found.arrays(), "{source} {variant}".format_map(found.label)
+
+
+def write_entry(path):
+    with path.open("wb") as file:
+        entry.write(file, {"source": "tiny", "variant": "fp32"}, [("a", np.arange(3.0))])
+
+
+def write_entry_index(path):
+    write_entry(path)
+    data = path.read_bytes()
+    path.write_bytes(data[data.index(b'{"label"') :])
+
+
+def sealed(index):
+    """An entry with a sound header and checksum around any index."""
+    body_end = 256
+    header = struct.pack("<16sQQI", entry.MAGIC, body_end, body_end + len(index), zlib.crc32(index))
+    return header.ljust(body_end, b"\0") + index
+
+
+def read_entry_index(path):
+    (whole := path.with_name("entry")).write_bytes(sealed(path.read_bytes()))
+    return read_entry(whole)
+
+
+nanogpt = partial(tiny.write_nanogpt, weights=WEIGHTS)
+shards = partial(write_folder, then=lambda folder: kinds.shard(folder, "model.safetensors"))
+SAMPLES = {
+    "llm.c checkpoint": Sample("llmc", "model.bin", partial(tiny.write_llmc, weights=WEIGHTS), read_weights),
+    "llm.c tokenizer": Sample(
+        "llmc", "gpt2_tokenizer.bin", partial(tiny.write_tokenizer, vocab_size=260), use_tokenizer
+    ),
+    "llm.c tokens": Sample("llmc", "tokens.bin", partial(tiny.write_tokens, ids=range(9)), read_tokens),
+    "HellaSwag": Sample("llmc", "hellaswag.bin", write_hellaswag, read_hellaswag),
+    "config": Sample("huggingface", "config.json", write_folder, read_folder),
+    "index": Sample("huggingface", "model.safetensors.index.json", shards, read_folder),
+    "safetensors": Sample("huggingface", "model.safetensors", write_folder, read_folder),
+    "PyTorch": Sample("pickle", "pytorch_model.bin", write_pytorch, read_folder),
+    "old PyTorch": Sample("pickle", "pytorch_model.bin", partial(write_pytorch, legacy=True), read_folder),
+    "nanoGPT": Sample("pickle", "ckpt.pt", nanogpt, read_weights),
+    "old nanoGPT": Sample(
+        "pickle", "ckpt.pt", partial(nanogpt, save=partial(torch_files.save, legacy=True)), read_weights
+    ),
+    "tokenizer.json": Sample("tokenizer", "tokenizer.json", write_tokenizer_json, use_tokenizer),
+    "vocab": Sample("tokenizer", "vocab.json", write_pair, use_tokenizer),
+    "merges": Sample("tokenizer", "merges.txt", write_pair, use_tokenizer),
+    "added tokens": Sample("tokenizer", "added_tokens.json", write_pair, use_tokenizer),
+    "tokenizer settings": Sample("tokenizer", "tokenizer_config.json", write_pair, use_tokenizer),
+    "text": Sample("corpus", "a.txt", holding("One.\r\n\nTwo.\n"), read_corpus),
+    "lines": Sample("corpus", "a.txt", holding("\ufeffOne.\r\n\nTwo.\n"), partial(read_corpus, kind="lines")),
+    "JSON Lines": Sample(
+        "corpus", "a.jsonl", holding('{"n": [1.5, NaN], "text": "One, two"}\n'), read_corpus
+    ),
+    "CSV": Sample("corpus", "a.csv", holding('sep=;\nn;text\n1;"One;\n""two"" and three"\n'), read_corpus),
+    "TSV": Sample("corpus", "a.tsv", holding('n\ttext\n1\tOne\n2\t"Two"" b"\n'), read_corpus),
+    "calibration": Sample("corpus", "a.txt", write_calibration, read_calibration),
+    "cache entry": Sample("cache", "entry", write_entry, read_entry),
+    "cache index": Sample("cache", "index", write_entry_index, read_entry_index),
+}
+
+
+def create(name, folder):
+    """Write a sample into a new folder, and return its path."""
+    folder.mkdir()
+    SAMPLES[name].write(path := folder / SAMPLES[name].filename)
+    return path
