@@ -8,6 +8,7 @@ import pytest
 
 import gpt2asm
 from gpt2asm._formats import nanogpt, open_checkpoint
+from gpt2asm._formats.tokenizer import _LETTERS
 from support import kinds, reference, tiny
 from support.kinds import BOUND, IDS, SETTINGS
 
