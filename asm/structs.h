@@ -39,6 +39,19 @@
         field   \name, float32, 4
 .endm
 
+// Code that relies on where a field lies says so with one of these, and then fails to assemble if the field moves.
+.macro assert_adjacent first, second, bytes=8
+    .if \second - \first != \bytes
+        .error  "\second must directly follow \first"
+    .endif
+.endm
+
+.macro assert_offset name, offset
+    .if \name != \offset
+        .error  "\name is not where this code expects it"
+    .endif
+.endm
+
 // ---- Plans ----------------------------------------------------------------------------------------
 //
 // A step cuts a grid of rows x columns into blocks, and each block is one work item. Every kernel is
@@ -89,7 +102,7 @@ struct Pool                             // a claim touches one cache line, and f
     integer Pool_item                   // ... and its first item not yet done
     integer Pool_origin                 // the ticket of that step's item 0
     integer Pool_limit                  // tickets below this are on offer
-    integer Pool_background_limit       // the same for background workers; it follows `limit` in memory
+    integer Pool_background_limit       // the same for background workers
     integer Pool_claimed                // tickets below this are taken
     align_field 128
     integer Pool_done                   // how many tickets are finished

@@ -5,7 +5,19 @@
 
 #define ANY_ROWS 0x7fffffff
 
-.macro list_tiles stem, height
+// Begin the next field of the structure that is being written, which must be `name`.
+.macro begin_field name, bytes=8
+        assert_offset \name, tiles_cursor
+        .set    tiles_cursor, tiles_cursor + \bytes
+.endm
+
+.macro write_integer name, value
+        begin_field \name
+        .quad   \value
+.endm
+
+.macro list_tiles name, stem, height
+        begin_field \name, 8*8
     .irp count, 1, 2, 3, 4, 5, 6, 7, 8
       .if \count <= \height
         .quad   \stem\()_\count
@@ -18,11 +30,15 @@
 // The tiles are the functions `narrow`_1, `narrow`_2, ... and `wide`_1, `wide`_2, ...
 .macro export_tiles name, height, narrow, wide_rows, wide, narrow_panels=1
 const \name, export=1, pointers=1
-        .quad   \height, \narrow_panels, \wide_rows
-        list_tiles \narrow, \height
+        .set    tiles_cursor, 0
+        write_integer Tiles_height, \height
+        write_integer Tiles_narrow_panels, \narrow_panels
+        write_integer Tiles_wide_rows, \wide_rows
+        list_tiles Tiles_narrow, \narrow, \height
     .if \wide_rows < \height
-        list_tiles \wide, \wide_rows
+        list_tiles Tiles_wide, \wide, \wide_rows
     .else
-        list_tiles \wide, \height
+        list_tiles Tiles_wide, \wide, \height
     .endif
+        assert_offset Tiles_size, tiles_cursor
 .endm

@@ -48,7 +48,7 @@ own_keys    .req x28
         str     \weights, [sp, #Product_input]
         add     x3, values, \slot, lsl #6
         str     x3, [sp, #Product_panels]
-        stp     \count, x3, [sp, #Product_depth]        // and Product_next: no panel follows
+        store_fields \count, x3, sp, Product_depth, Product_next    // no panel follows
         mov     x0, sp
         bl      multiply
 .endm
@@ -57,10 +57,10 @@ function attention_neon, export=1
         prologue saved=10, vectors=1, locals=Product_size+8
         mov     settings, args
         add     scores, scratch, #Totals_size
-        ldp     span, cache, [settings, #Attention_spans]
+        load_fields span, cache, settings, Attention_spans, Attention_cache
         mov     x6, #Span_size
         madd    span, column, x6, span
-        ldp     x7, span_rows, [span, #Span_row]
+        load_fields x7, span_rows, span, Span_row, Span_rows
         ldr     prefix_keys, [span, #Span_prefix_keys]
         ldr     own_keys, [span, #Span_own_keys]
         add     x6, prefix_keys, own_keys
@@ -68,10 +68,10 @@ function attention_neon, export=1
         sub     x6, x6, #1
         scratch_stride stride, x6
 
-        ldp     x8, x9, [settings, #Attention_layer]    // and Attention_head_size
+        load_fields x8, x9, settings, Attention_layer, Attention_head_size
         mul     x10, row, x9                            // the head's first channel
-        ldp     keys, values, [cache, #Cache_keys]
-        ldp     x11, x12, [cache, #Cache_layer_stride]  // and Cache_page_stride
+        load_fields keys, values, cache, Cache_keys, Cache_values
+        load_fields x11, x12, cache, Cache_layer_stride, Cache_page_stride
         ldr     x13, [cache, #Cache_group_stride]
         madd    keys, x8, x11, keys
         add     keys, keys, x10, lsl #6
@@ -79,7 +79,7 @@ function attention_neon, export=1
         lsr     x6, x10, #4
         madd    values, x6, x13, values
 
-        ldp     x14, x15, [settings, #Attention_out]    // and Attention_queries
+        load_fields x14, x15, settings, Attention_out, Attention_queries
         ldr     x16, [settings, #Attention_stride]
         mul     x7, x7, x16
         add     x7, x7, x10, lsl #2                     // the offset of this span and head in both
@@ -90,12 +90,12 @@ function attention_neon, export=1
         // Scores: the queries times the keys.
         ldr     x6, [settings, #Attention_tiles]
         str     x6, [sp, #Product_tiles]
-        stp     scores, stride, [sp, #Product_out]
+        store_fields scores, stride, sp, Product_out, Product_out_stride
         ldr     x6, [settings, #Attention_zeros]
-        stp     x6, xzr, [sp, #Product_start]
-        stp     x15, x16, [sp, #Product_input]
+        store_fields x6, xzr, sp, Product_start, Product_start_stride
+        store_fields x15, x16, sp, Product_input, Product_input_stride
         str     x12, [sp, #Product_panel_stride]
-        stp     span_rows, x9, [sp, #Product_rows]      // and Product_depth
+        store_fields span_rows, x9, sp, Product_rows, Product_depth
         cbz     prefix_keys, 1f
         ldr     x0, [span, #Span_prefix_slot]
         mov     x1, prefix_keys
@@ -126,12 +126,12 @@ L(softmax):
         // The weights times the values that every row sees.
         ldr     x0, [sp, #head_out]
         ldr     x1, [settings, #Attention_stride]
-        stp     x0, x1, [sp, #Product_out]
+        store_fields x0, x1, sp, Product_out, Product_out_stride
         str     stride, [sp, #Product_input_stride]
         ldr     x0, [cache, #Cache_group_stride]
         ldr     x1, [settings, #Attention_head_size]
         lsr     x1, x1, #4
-        stp     x0, x1, [sp, #Product_panel_stride]     // and Product_panel_count
+        store_fields x0, x1, sp, Product_panel_stride, Product_panel_count
         cbz     prefix_keys, 1f
         ldr     x0, [span, #Span_prefix_slot]
         mix_values scores, x0, prefix_keys
@@ -161,7 +161,7 @@ L(divide):
         add     x0, scores, extra, lsl #2
         ldur    s4, [x0, #-Totals_size]
         dup     v4.4s, v4.s[0]
-        ldp     x0, x1, [sp, #Product_out]
+        load_fields x0, x1, sp, Product_out, Product_out_stride
         add     x1, x0, x1
         str     x1, [sp, #Product_out]
         ldr     x1, [sp, #Product_panel_count]

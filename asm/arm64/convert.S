@@ -24,9 +24,9 @@ table   .req x12
 
 // Set `in`, `out` and `left` for this row, or with `from`, as if the output were for that row.
 .macro find_row from=row
-        ldp     out, x13, [args, #Convert_out]
+        load_fields out, x13, args, Convert_out, Convert_out_stride
         madd    out, \from, x13, out
-        ldp     in, x13, [args, #Convert_input]
+        load_fields in, x13, args, Convert_input, Convert_input_stride
         madd    in, row, x13, in
         ldr     left, [args, #Convert_channels]
 .endm
@@ -97,7 +97,7 @@ endfunc
 
 // Rotate the row at `in` into the scratch. s6 = 127 / limit, and s7 = the row's scale. Sets `left` again.
 function rotate_row
-        ldp     centre, smooth, [args, #Convert_centre]
+        load_fields centre, smooth, args, Convert_centre, Convert_smooth
         mov     rotated, scratch
         address_of table, constants
         ldr     q4, [table, #SIGNS_1]

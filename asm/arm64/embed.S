@@ -15,13 +15,13 @@ L(row):
         ldr     x10, [args, #Embed_rows]
         mov     x11, #Row_size
         madd    x10, row, x11, x10
-        ldp     token, place, [x10, #Row_token]
+        load_fields token, place, x10, Row_token, Row_position
         ldr     left, [args, #Embed_channels]
         lsl     left, left, #2
-        ldp     x10, x11, [args, #Embed_wte]
+        load_fields x10, x11, args, Embed_wte, Embed_wpe
         madd    token, token, left, x10
         madd    place, place, left, x11
-        ldp     out, x10, [args, #Embed_out]
+        load_fields out, x10, args, Embed_out, Embed_stride
         madd    out, row, x10, out
 L(channels):
         ldp     q0, q1, [token], #32

@@ -31,9 +31,9 @@ function ticks_per_second, export=1
         ret
 endfunc
 
-// across = the grid's blocks in each row of blocks. Clobbers `block`.
-.macro blocks across, block, grid, field
-        ldp     \across, \block, [\grid, #\field]
+// Count the blocks along one side of a grid into `across`, and leave the length of a whole block in `block`.
+.macro blocks across, block, grid, length_field, block_field
+        load_fields \across, \block, \grid, \length_field, \block_field
         add     \across, \across, \block
         sub     \across, \across, #1
         udiv    \across, \across, \block
@@ -65,8 +65,8 @@ L(claim):
         ldr     x0, [pool, #Pool_origin]
         sub     x4, x4, x0                      // the item
         ldr     x0, [pool, #Pool_step]
-        ldp     x0, call, [x0, #Step_grid]
-        blocks  x1, x2, x0, Grid_columns
+        load_fields x0, call, x0, Step_grid, Step_calls
+        blocks  x1, x2, x0, Grid_columns, Grid_column_block
         udiv    first_row, x4, x1
         msub    first_col, first_row, x1, x4
         mul     first_col, first_col, x2
@@ -74,13 +74,13 @@ L(claim):
         sub     x1, x1, first_col
         cmp     x1, x2
         csel    col_count, x1, x2, lo
-        ldp     x1, x2, [x0, #Grid_rows]
+        load_fields x1, x2, x0, Grid_rows, Grid_row_block
         mul     first_row, first_row, x2
         sub     x1, x1, first_row
         cmp     x1, x2
         csel    row_count, x1, x2, lo
 
-        ldp     x6, x0, [call], #Call_size
+        load_fields_and_advance x6, x0, call, Call_kernel, Call_args, Call_size
 L(kernel):
         ldr     x1, [worker, #Worker_scratch]
         mov     x2, first_row
@@ -88,7 +88,7 @@ L(kernel):
         mov     x4, first_col
         mov     x5, col_count
         blr     x6
-        ldp     x6, x0, [call], #Call_size
+        load_fields_and_advance x6, x0, call, Call_kernel, Call_args, Call_size
         cbnz    x6, L(kernel)
 
         add     x1, pool, #Pool_done
@@ -130,8 +130,8 @@ function pool_run, export=1
         cbz     x0, L(leave)
 
 L(offer):                                       // x0 = the grid
-        blocks  x1, x2, x0, Grid_rows
-        blocks  x3, x2, x0, Grid_columns
+        blocks  x1, x2, x0, Grid_rows, Grid_row_block
+        blocks  x3, x2, x0, Grid_columns, Grid_column_block
         mul     x1, x1, x3                      // items
         ldr     x2, [pool, #Pool_item]
         ldr     x3, [pool, #Pool_limit]         // only the leader writes it
@@ -189,7 +189,7 @@ L(closed):
         b.ne    1f
         add     step, step, #Step_size
         mov     x1, #0
-1:      stp     step, x1, [pool, #Pool_step]    // and Pool_item
+1:      store_fields step, x1, pool, Pool_step, Pool_item
         ldr     x0, [step, #Step_grid]
         cbz     x0, L(leave)
         cmp     began, deadline

@@ -24,20 +24,20 @@ function summarise_neon, export=1
         mov     values, scratch
         mov     count, columns
         scratch_stride x9, columns
-        ldp     stride, offset, [head, #Head_stride]    // and Head_chunk_ids
+        load_fields stride, offset, head, Head_stride, Head_chunk_ids
         udiv    offset, column, offset
         lsl     offset, offset, #2
         madd    offset, row, stride, offset
         fmov    s8, #1.0
 L(summarise_row):
-        ldp     x10, x11, [head, #Head_targets]         // and Head_logprobs
+        load_fields x10, x11, head, Head_targets, Head_logprobs
         ldr     x10, [x10, row, lsl #3]
         sub     x10, x10, column
         cmp     x10, count
         b.hs    1f
         ldr     s0, [values, x10, lsl #2]
         str     s0, [x11, row, lsl #2]
-1:      ldp     x10, x11, [head, #Head_maxima]          // and Head_sums
+1:      load_fields x10, x11, head, Head_maxima, Head_sums
         ldr     x12, [head, #Head_best]
         bl      row_maximum
         str     s28, [x10, offset]
@@ -94,7 +94,7 @@ function loss_neon, export=1
         fmov    s8, #1.0
 L(loss_row):
         mul     offset, row, stride
-        ldp     values, x11, [head, #Head_maxima]       // and Head_sums
+        load_fields values, x11, head, Head_maxima, Head_sums
         ldr     x12, [head, #Head_best]
         add     values, values, offset
         add     x11, x11, offset
@@ -103,7 +103,7 @@ L(loss_row):
         fcvt    d9, s28
         bl      row_find
         ldr     w9, [x12, found, lsl #2]
-        ldp     x13, x14, [head, #Head_logprobs]        // and Head_top
+        load_fields x13, x14, head, Head_logprobs, Head_top
         str     x9, [x14, row, lsl #3]
 
         bl      row_exponentials

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "arm64/asm.h"
+#include "arm64/fields.h"
 #include "arm64/lanes.h"
-#include "structs.h"
 
 args    .req x0
 scratch .req x1
@@ -22,6 +22,6 @@ columns .req x5
 
 // Make the Product at sp go on from the sums that its `out` holds. Clobbers x0 and x1.
 .macro continue_chains
-        ldp     x0, x1, [sp, #Product_out]
-        stp     x0, x1, [sp, #Product_start]
+        load_fields x0, x1, sp, Product_out, Product_out_stride
+        store_fields x0, x1, sp, Product_start, Product_start_stride
 .endm

@@ -32,14 +32,14 @@ epsilon .req s31
 .endm
 
 function layernorm_neon, export=1
-        ldp     gain, bias, [args, #Layernorm_gain]
-        ldp     live, bytes, [args, #Layernorm_live]
+        load_fields gain, bias, args, Layernorm_gain, Layernorm_bias
+        load_fields live, bytes, args, Layernorm_live, Layernorm_channels
         lsl     bytes, bytes, #2
-        ldp     count, epsilon, [args, #Layernorm_count]
+        load_fields count, epsilon, args, Layernorm_count, Layernorm_epsilon, bytes=4
         mov     at, #0
 L(row):
-        ldp     out, in, [args, #Layernorm_out]
-        ldp     x13, x14, [args, #Layernorm_stride]     // and Layernorm_picks
+        load_fields out, in, args, Layernorm_out, Layernorm_input
+        load_fields x13, x14, args, Layernorm_stride, Layernorm_picks
         ldr     x14, [x14, row, lsl #3]
         madd    out, row, x13, out
         madd    in, x14, x13, in

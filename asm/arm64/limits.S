@@ -22,7 +22,7 @@ length  .req x8
 left    .req x9
 
 function limit_read_neon, export=1
-        ldp     first, streams, [args, #Limit_buffer]
+        load_fields first, streams, args, Limit_buffer, Limit_streams
         ldr     length, [args, #Limit_length]
         mul     x10, streams, length
         madd    first, row, x10, first

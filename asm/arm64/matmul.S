@@ -16,30 +16,30 @@ function matmul_neon, export=1
         ldr     x6, [args, #Matmul_tiles]
         str     x6, [sp, #Product_tiles]
         scratch_stride x6, columns
-        stp     scratch, x6, [sp, #Product_out]
+        store_fields scratch, x6, sp, Product_out, Product_out_stride
 
         ldr     x6, [args, #Matmul_bias]
         add     x6, x6, column, lsl #2
-        stp     x6, xzr, [sp, #Product_start]
+        store_fields x6, xzr, sp, Product_start, Product_start_stride
 
-        ldp     x6, x7, [args, #Matmul_input]
+        load_fields x6, x7, args, Matmul_input, Matmul_input_stride
         madd    x6, row, x7, x6
-        stp     x6, x7, [sp, #Product_input]
+        store_fields x6, x7, sp, Product_input, Product_input_stride
 
-        ldp     x6, x7, [args, #Matmul_weights]
+        load_fields x6, x7, args, Matmul_weights, Matmul_panel_stride
         lsr     column, column, #4              // in panels from here on
         add     columns, columns, #15
         lsr     columns, columns, #4
         madd    x6, column, x7, x6
-        stp     x6, x7, [sp, #Product_panels]
-        stp     columns, rows, [sp, #Product_panel_count]
+        store_fields x6, x7, sp, Product_panels, Product_panel_stride
+        store_fields columns, rows, sp, Product_panel_count, Product_rows
 
         mul     x7, columns, x7
         ldr     columns, [args, #Matmul_threads]
         madd    next_item, columns, x7, x6
 
         mov     settings, args
-        ldp     x6, slices, [args, #Matmul_depth]
+        load_fields x6, slices, args, Matmul_depth, Matmul_slices
         str     x6, [sp, #Product_depth]
 L(slice):
         ldr     x6, [sp, #Product_panels]

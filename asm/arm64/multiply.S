@@ -37,7 +37,7 @@ L(sweep):                                       // x0 = panels left
         b.lo    1f
         add     table, tiles, #Tiles_wide - 8
         mov     width, #WIDE_PANELS
-1:      ldp     x1, x2, [product, #Product_panels]
+1:      load_fields x1, x2, product, Product_panels, Product_panel_stride
         ldr     x3, [product, #Product_next]
         add     x4, done, width
         madd    coming, x4, x2, x1
@@ -47,15 +47,15 @@ L(sweep):                                       // x0 = panels left
         ldr     x4, [product, #Product_rows]
 
 L(tile):                                        // x4 = rows left
-        ldp     out, x5, [product, #Product_out]
+        load_fields out, x5, product, Product_out, Product_out_stride
         madd    out, row, x5, out
         add     out, out, done, lsl #6
-        ldp     start, x5, [product, #Product_start]
+        load_fields start, x5, product, Product_start, Product_start_stride
         madd    start, row, x5, start
         add     start, start, done, lsl #6
-        ldp     in0, x5, [product, #Product_input]
+        load_fields in0, x5, product, Product_input, Product_input_stride
         madd    in0, row, x5, in0
-        ldp     panel, x5, [product, #Product_panels]
+        load_fields panel, x5, product, Product_panels, Product_panel_stride
         madd    panel, done, x5, panel
         // The last two tiles share their rows: a very short one would wait on its own results. The first
         // takes an even number, because smmla's rows come in pairs.

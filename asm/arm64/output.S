@@ -17,7 +17,7 @@ left       .req x11                     // columns
 
 // Loop over the block's rows, with `out`, `sums` and `left` set at the start of each.
 .macro for_each_row
-        ldp     out_row, out_stride, [args, #Output_out]
+        load_fields out_row, out_stride, args, Output_out, Output_stride
         madd    out_row, row, out_stride, out_row
         add     out_row, out_row, column, lsl #2
         scratch_stride sum_stride, columns
@@ -43,7 +43,7 @@ left       .req x11                     // columns
 
 // Each result times zero is added to v16-v19, which therefore become NaN unless all are finite.
 function store_neon, export=1
-        ldp     x12, x13, [args, #Output_offsets]
+        load_fields x12, x13, args, Output_offsets, Output_offset_stride
         madd    x12, row, x13, x12
         movi    v4.4s, #0x80, lsl #24           // adding -0 changes nothing
     .irp vector, v5.4s, v16.4s, v17.4s, v18.4s, v19.4s

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "arm64/asm.h"
-#include "structs.h"
+#include "arm64/fields.h"
 
 pool    .req x19
 worker  .req x20
 
 // The address of the limit that applies to this worker. Clobbers `spare`.
 .macro find_limit result, spare
+        assert_adjacent Pool_limit, Pool_background_limit
         ldr     \spare, [worker, #Worker_background]
         add     \result, pool, #Pool_limit
         add     \result, \result, \spare, lsl #3

@@ -27,10 +27,10 @@ stride     .req x15
 
 function route_neon, export=1
         scratch_stride sum_stride, columns
-        ldp     first, cache, [args, #Route_rows]
+        load_fields first, cache, args, Route_rows, Route_cache
         mov     x16, #Row_size
         madd    first, row, x16, first
-        ldp     layer, width, [args, #Route_layer]
+        load_fields layer, width, args, Route_layer, Route_width
         ldr     x16, [cache, #Cache_layer_stride]
         mul     layer, layer, x16
 L(group):
@@ -73,7 +73,7 @@ L(keys):                                        // x16 = the channel
         b       L(next_group)
 
 L(queries):
-        ldp     target, stride, [args, #Route_queries]
+        load_fields target, stride, args, Route_queries, Route_stride
         madd    target, row, stride, target
         add     target, target, column, lsl #2
 1:      next_row

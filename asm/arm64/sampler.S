@@ -20,8 +20,8 @@ tokens  .req x8
 id      .req x9
 
 .macro load_settings
-        ldp     coins, tokens, [args, #Sampler_coins]
-        ldp     stride, count, [args, #Sampler_stride]
+        load_fields coins, tokens, args, Sampler_coins, Sampler_tokens
+        load_fields stride, count, args, Sampler_stride, Sampler_ids
         ldr     values, [args, #Sampler_logits]
         madd    values, row, stride, values
 .endm

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "arm64/asm.h"
+#include "arm64/fields.h"
 #include "arm64/lanes.h"
 #include "tiles.h"
 

@@ -30,15 +30,15 @@ left       .req x12                     // depth still to go
         add     last_strip, last_strip, #31
         lsr     last_strip, last_strip, #5
         lsr     strip, column, #5
-        ldp     x13, x14, [args, #Matmul_input]
+        load_fields x13, x14, args, Matmul_input, Matmul_input_stride
         madd    first_band, row, x14, x13
-        ldp     depth, x13, [args, #Matmul_depth]       // and Matmul_slices: the L2 cache is large enough
+        load_fields depth, x13, args, Matmul_depth, Matmul_slices    // the L2 cache is large enough
         mul     depth, depth, x13
         mov     band_row, #0
 .endm
 
 .macro find_weights result, of_strip
-        ldp     \result, x13, [args, #Matmul_weights]
+        load_fields \result, x13, args, Matmul_weights, Matmul_panel_stride
         lsl     x13, x13, #1
         madd    \result, \of_strip, x13, \result
 .endm

@@ -17,13 +17,13 @@ function matmul_mixed_neon, export=1
         add     last_strip, last_strip, #31
         lsr     last_strip, last_strip, #5
         scratch_stride x6, columns
-        stp     scratch, x6, [sp, #Product_out]
-        ldp     x6, x7, [settings, #Matmul_input]
+        store_fields scratch, x6, sp, Product_out, Product_out_stride
+        load_fields x6, x7, settings, Matmul_input, Matmul_input_stride
         madd    x6, row, x7, x6
-        stp     x6, x7, [sp, #Product_input]
+        store_fields x6, x7, sp, Product_input, Product_input_stride
         mov     x6, #2
-        stp     x6, rows, [sp, #Product_panel_count]
-        ldp     x6, x7, [settings, #Matmul_depth]       // and Matmul_slices
+        store_fields x6, rows, sp, Product_panel_count, Product_rows
+        load_fields x6, x7, settings, Matmul_depth, Matmul_slices
         mul     x6, x6, x7
         str     x6, [sp, #Product_depth]
 L(strip):
@@ -35,11 +35,11 @@ L(strip):
         str     x7, [sp, #Product_tiles]
         ldr     x6, [settings, #Matmul_bias]
         add     x6, x6, strip, lsl #7
-        stp     x6, xzr, [sp, #Product_start]
-        ldp     x6, x7, [settings, #Matmul_weights]
+        store_fields x6, xzr, sp, Product_start, Product_start_stride
+        load_fields x6, x7, settings, Matmul_weights, Matmul_panel_stride
         lsl     x8, x7, #1
         madd    x6, strip, x8, x6
-        stp     x6, x7, [sp, #Product_panels]
+        store_fields x6, x7, sp, Product_panels, Product_panel_stride
         add     x6, x6, x8
         str     x6, [sp, #Product_next]
         mov     x0, sp

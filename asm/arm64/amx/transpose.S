@@ -33,11 +33,11 @@ in3     .req x14
 
 .macro transpose name, bytes
 function \name, export=1
-        ldp     band, stride, [args, #Convert_out]
+        load_fields band, stride, args, Convert_out, Convert_out_stride
         madd    band, row, stride, band
         mov     x15, #32*\bytes
         madd    band, column, x15, band
-        ldp     in, stride, [args, #Convert_input]
+        load_fields in, stride, args, Convert_input, Convert_input_stride
         madd    in, row, stride, in
         add     in, in, column, lsl #2
 1:      mov     in0, in
