@@ -145,18 +145,19 @@ endstruct Cache
 // ---- Products -------------------------------------------------------------------------------------
 //
 // A panel holds 16 output channels of a matrix, in the order in which a tile reads them. In fp32 that is
-// [k][16]. A tile computes a few rows of one panel (narrow) or of four (wide), entirely in registers.
+// [k][16]. A tile computes a few rows entirely in registers. A basic tile takes one panel. A stream tile takes
+// four, which it reads from memory as four streams.
 
-#define WIDE_PANELS 4
-#define TILE_ROWS   8                   // no tile is taller
-#define STRETCH     256                 // bytes of a panel that one turn of any tile's loop consumes
+#define STREAM_PANELS 4
+#define TILE_ROWS     8                 // no tile is taller
+#define STRETCH       256               // bytes of a panel that one turn of any tile's loop consumes
 
 struct Tiles                            // one arithmetic on one instruction set
     integer Tiles_height                // the most rows in a tile
-    integer Tiles_narrow_panels         // 1, or 2 where the weights are packed 32 channels wide
-    integer Tiles_wide_rows             // products of up to this many rows use the wide tiles
-    field   Tiles_narrow, opaque, 8*TILE_ROWS   // the tiles of 1, 2, ... rows
-    field   Tiles_wide, opaque, 8*TILE_ROWS
+    integer Tiles_basic_panels          // panels in a basic tile: 1, or 2 where 32 channels are packed together
+    integer Tiles_stream_rows           // products of up to this many rows use the stream tiles
+    field   Tiles_basic, opaque, 8*TILE_ROWS    // the tiles of 1, 2, ... rows
+    field   Tiles_stream, opaque, 8*TILE_ROWS
 endstruct Tiles
 
 struct Product                          // out[r][c] = start[r][c] + sum over k of in[r][k] * panels[k][c]
@@ -226,7 +227,7 @@ struct Matmul                           // scratch = in @ weights + bias; `colum
     integer Matmul_input_step           // bytes from one slice of a row to the next
     integer Matmul_weight_step          // likewise for a panel
     integer Matmul_threads              // so this thread's next item is likely to be that many further on
-    integer Matmul_mix                  // amx16 only: the percentage of strips that are narrow
+    integer Matmul_mix                  // amx16 only: the percentage of strips that use narrow fp16
     pointer Matmul_output               // the Output of the step's next kernel, or null: a hint for prefetching
 endstruct Matmul
 

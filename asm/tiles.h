@@ -27,18 +27,18 @@
     .endr
 .endm
 
-// The tiles are the functions `narrow`_1, `narrow`_2, ... and `wide`_1, `wide`_2, ...
-.macro export_tiles name, height, narrow, wide_rows, wide, narrow_panels=1
+// The tiles are the functions `basic`_1, `basic`_2, ... and `stream`_1, `stream`_2, ...
+.macro export_tiles name, height, basic, stream_rows, stream, basic_panels=1
 const \name, export=1, pointers=1
         .set    tiles_cursor, 0
         write_integer Tiles_height, \height
-        write_integer Tiles_narrow_panels, \narrow_panels
-        write_integer Tiles_wide_rows, \wide_rows
-        list_tiles Tiles_narrow, \narrow, \height
-    .if \wide_rows < \height
-        list_tiles Tiles_wide, \wide, \wide_rows
+        write_integer Tiles_basic_panels, \basic_panels
+        write_integer Tiles_stream_rows, \stream_rows
+        list_tiles Tiles_basic, \basic, \height
+    .if \stream_rows < \height
+        list_tiles Tiles_stream, \stream, \stream_rows
     .else
-        list_tiles Tiles_wide, \wide, \height
+        list_tiles Tiles_stream, \stream, \height
     .endif
         assert_offset Tiles_size, tiles_cursor
 .endm

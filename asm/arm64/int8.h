@@ -44,17 +44,17 @@
         add     out, out, #64
 .endm
 
-// The wide tile: one row of four panels, where `stretch` does 16 k of each.
+// The stream tile: one row of four panels, where `stretch` does 16 k of each.
 .macro int8_stream name, stretch
 function \name
-        each_line WIDE_PANELS, zero_line
+        each_line STREAM_PANELS, zero_line
         find_panels
 1:      sub     left, left, #16
         prefetch_streams STREAM_AHEAD/16
         \stretch
         advance_panels STRETCH
         cbnz    left, 1b
-        each_line WIDE_PANELS, finish_panel
+        each_line STREAM_PANELS, finish_panel
         ret
 endfunc
 .endm

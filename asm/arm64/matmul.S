@@ -2,7 +2,7 @@
 //
 // Kernel gpt2asm_matmul_neon, with Matmul arguments.
 //   scratch[r][c] = bias[column + c] + sum over k of input[row + r][k] * weights[k][column + c]
-//   for r < rows, and c < columns rounded up to a narrow tile's width.
+//   for r < rows, and c < columns rounded up to a basic tile's width.
 //   The step's next kernel finds the sums still in the cache.
 #include "arm64/kernel.h"
 

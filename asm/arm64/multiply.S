@@ -29,14 +29,14 @@ function multiply
 
 L(sweep):                                       // x0 = panels left
         ldr     x1, [product, #Product_rows]
-        ldr     x2, [tiles, #Tiles_wide_rows]
-        add     table, tiles, #Tiles_narrow - 8
-        ldr     width, [tiles, #Tiles_narrow_panels]
-        cmp     x0, #WIDE_PANELS
+        ldr     x2, [tiles, #Tiles_stream_rows]
+        add     table, tiles, #Tiles_basic - 8
+        ldr     width, [tiles, #Tiles_basic_panels]
+        cmp     x0, #STREAM_PANELS
         ccmp    x2, x1, #0, hs
         b.lo    1f
-        add     table, tiles, #Tiles_wide - 8
-        mov     width, #WIDE_PANELS
+        add     table, tiles, #Tiles_stream - 8
+        mov     width, #STREAM_PANELS
 1:      load_fields x1, x2, product, Product_panels, Product_panel_stride
         ldr     x3, [product, #Product_next]
         add     x4, done, width

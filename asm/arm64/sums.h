@@ -1,5 +1,5 @@
-// The usual grid of a tile's sums: up to five lines of 16, in v12-v31. A line is a row of a narrow tile,
-// or a panel of a wide one.
+// The usual grid of a tile's sums: up to five lines of 16, in v12-v31. A line is a row of a basic tile,
+// or a panel of a stream one.
 #pragma once
 
 #include "arm64/tile.h"
@@ -47,12 +47,12 @@
         each_line \rows, move_line, store16, out, stride
 .endm
 
-.macro load_wide_sums
-        each_line WIDE_PANELS, move_line, load16, start, 64
+.macro load_stream_sums
+        each_line STREAM_PANELS, move_line, load16, start, 64
 .endm
 
-.macro store_wide_sums
-        each_line WIDE_PANELS, move_line, store16, out, 64
+.macro store_stream_sums
+        each_line STREAM_PANELS, move_line, store16, out, 64
 .endm
 
 .macro advance_panels bytes

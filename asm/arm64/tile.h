@@ -14,10 +14,10 @@ start   .req x1
 in0     .req x2                         // the tile's first row of input
 panel   .req x3
 product .req x19                        // preserved
-coming  .req x20                        // the weights to be used next; a narrow tile moves it on ...
+coming  .req x20                        // the weights to be used next; a basic tile moves it on ...
 pace    .req x21                        // ... by this many bytes for each STRETCH that it consumes
 
-// A tile's own registers. A narrow one has several rows of input, and a wide one several panels.
+// A tile's own registers. A basic one has several rows of input, and a stream one several panels.
 left    .req x4                         // depth still to go
 stride  .req x5
 in1     .req x6
@@ -31,7 +31,7 @@ panel0  .req x3
 panel1  .req x13
 panel2  .req x14
 panel3  .req x15
-ahead   .req x16                        // a wide tile's prefetch cursor, in its first panel
+ahead   .req x16                        // a stream tile's prefetch cursor, in its first panel
 
 #define STREAM_AHEAD 1024               // bytes by which that cursor leads
 
@@ -54,7 +54,7 @@ ahead   .req x16                        // a wide tile's prefetch cursor, in its
     .endif
 .endm
 
-// Point panel1-3 at a wide tile's other panels, and load `left`. `stride` stays the panels' stride.
+// Point panel1-3 at a stream tile's other panels, and load `left`. `stride` stays the panels' stride.
 .macro find_panels
         ldr     left, [product, #Product_depth]
         ldr     stride, [product, #Product_panel_stride]
@@ -64,7 +64,7 @@ ahead   .req x16                        // a wide tile's prefetch cursor, in its
         add     ahead, panel0, #STREAM_AHEAD
 .endm
 
-// The same where the weights are 32 channels wide: there are two streams, at panel0 and panel1.
+// Do the same for weights that are packed in strips of 32 channels: there are two streams, at panel0 and panel1.
 .macro find_strips
         find_panels
         mov     panel1, panel2
@@ -80,9 +80,9 @@ ahead   .req x16                        // a wide tile's prefetch cursor, in its
         add     coming, coming, pace
 .endm
 
-// Ask for `bytes` further on in each of a wide tile's streams, which lie `stride` apart. At their end, which
+// Ask for `bytes` further on in each of a stream tile's streams, which lie `stride` apart. At their end, which
 // is when `left` equals `turn`, go on to the start of the next sweep's. Clobbers x17 and the flags.
-.macro prefetch_streams turn, bytes=STRETCH, streams=WIDE_PANELS
+.macro prefetch_streams turn, bytes=STRETCH, streams=STREAM_PANELS
         mov     x17, ahead
     .rept \streams
         .set    line_offset, 0

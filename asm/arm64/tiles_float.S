@@ -9,7 +9,7 @@
 //
 //                  channels  0-3  4-7  8-11 12-15
 //                  weights   v8   v9   v10  v11
-//   row 0, four k in v0      v12  v13  v14  v15          The wide tile, for decoding, has one row.
+//   row 0, four k in v0      v12  v13  v14  v15          The stream tile, for decoding, has one row.
 //   row 1            v1      v16  v17  v18  v19          Its four panels take the places of rows 0-3,
 //   row 2            v2      v20  v21  v22  v23          and are four streams from memory.
 //   row 3            v3      v24  v25  v26  v27
@@ -38,11 +38,11 @@
     .endif
 .endm
 
-.macro narrow_k row, a, b, c, d, lane
+.macro basic_k row, a, b, c, d, lane
         multiply_add \a, \b, \c, \d, \row, \lane
 .endm
 
-.macro wide_k which, a, b, c, d, lane
+.macro stream_k which, a, b, c, d, lane
         load_weights panel\which, \lane
         multiply_add \a, \b, \c, \d, 0, \lane
 .endm
@@ -63,39 +63,39 @@
 4:
 .endm
 
-.macro narrow_stretch rows
+.macro basic_stretch rows
         prefetch_coming
     .rept 4 / weight_bytes
         each_line \rows, load_input, q, 16
       .irp lane, 0, 1, 2, 3
         load_weights panel, \lane
-        each_line \rows, narrow_k, \lane
+        each_line \rows, basic_k, \lane
       .endr
         add     panel, panel, #64*weight_bytes
     .endr
 .endm
 
-.macro narrow_single rows
+.macro basic_single rows
         each_line \rows, load_input, s, 4
         load_weights panel, 0
-        each_line \rows, narrow_k, 0
+        each_line \rows, basic_k, 0
         add     panel, panel, #16*weight_bytes
 .endm
 
-.macro wide_stretch rows
+.macro stream_stretch rows
         prefetch_streams STREAM_AHEAD/16/weight_bytes
     .rept 4 / weight_bytes
         ldr     q0, [in0], #16
       .irp lane, 0, 1, 2, 3
-        each_line WIDE_PANELS, wide_k, \lane
+        each_line STREAM_PANELS, stream_k, \lane
       .endr
         advance_panels 64*weight_bytes
     .endr
 .endm
 
-.macro wide_single rows
+.macro stream_single rows
         ldr     s0, [in0], #4
-        each_line WIDE_PANELS, wide_k, 0
+        each_line STREAM_PANELS, stream_k, 0
         advance_panels 16*weight_bytes
 .endm
 
@@ -105,17 +105,17 @@
 function tile_\type\()_\rows
         load_sums \rows
         find_rows \rows
-        over_depth narrow_stretch, narrow_single, \rows
+        over_depth basic_stretch, basic_single, \rows
         store_sums \rows
         ret
 endfunc
     .endr
 
 function stream_\type\()_1
-        load_wide_sums
+        load_stream_sums
         find_panels
-        over_depth wide_stretch, wide_single, 1
-        store_wide_sums
+        over_depth stream_stretch, stream_single, 1
+        store_stream_sums
         ret
 endfunc
 

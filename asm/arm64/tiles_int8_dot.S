@@ -13,11 +13,11 @@
         sdot    v\d\().4s, v11.16b, v\input\().4b[\lane]
 .endm
 
-.macro narrow_quad row, a, b, c, d, lane
+.macro basic_quad row, a, b, c, d, lane
         dot     \a, \b, \c, \d, \row, \lane
 .endm
 
-.macro wide_quad which, a, b, c, d, lane
+.macro stream_quad which, a, b, c, d, lane
         load16  8, 9, 10, 11, panel\which, 64*\lane
         dot     \a, \b, \c, \d, 0, \lane
 .endm
@@ -31,7 +31,7 @@ function tile_int8_dot_\rows
         each_line \rows, load_input, q, 16
     .irp lane, 0, 1, 2, 3
         load16  8, 9, 10, 11, panel, 64*\lane
-        each_line \rows, narrow_quad, \lane
+        each_line \rows, basic_quad, \lane
     .endr
         add     panel, panel, #STRETCH
         subs    left, left, #16
@@ -41,12 +41,12 @@ function tile_int8_dot_\rows
 endfunc
 .endr
 
-.macro wide_stretch
+.macro stream_stretch
         ldr     q0, [in0], #16
     .irp lane, 0, 1, 2, 3
-        each_line WIDE_PANELS, wide_quad, \lane
+        each_line STREAM_PANELS, stream_quad, \lane
     .endr
 .endm
 
-        int8_stream stream_int8_dot_1, wide_stretch
+        int8_stream stream_int8_dot_1, stream_stretch
         export_tiles tiles_int8_dot, 5, tile_int8_dot, 1, stream_int8_dot

@@ -109,7 +109,7 @@ endfunc
         smmla   v\sum\().4s, v1.16b, v\second\().16b
 .endm
 
-.macro wide_eight_k which, a, b, c, d, offset
+.macro stream_eight_k which, a, b, c, d, offset
         load16  4, 5, 6, 7, panel\which, \offset
         load16  8, 9, 10, 11, panel\which, \offset+64
         four_channels \a, 4, 5
@@ -118,13 +118,13 @@ endfunc
         four_channels \d, 10, 11
 .endm
 
-.macro wide_stretch
+.macro stream_stretch
     .irp offset, 0, 128
         ldr     d0, [in0], #16
         ext     v1.16b, v0.16b, v0.16b, #8
-        each_line WIDE_PANELS, wide_eight_k, \offset
+        each_line STREAM_PANELS, stream_eight_k, \offset
     .endr
 .endm
 
-        int8_stream stream_int8_i8mm_1, wide_stretch
+        int8_stream stream_int8_i8mm_1, stream_stretch
         export_tiles tiles_int8_i8mm, 6, tile_int8_i8mm, 1, stream_int8_i8mm

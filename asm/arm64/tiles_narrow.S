@@ -24,38 +24,38 @@ ones         .req v5
         \op     v\d\().8h, v11.8h, v\input\().h[\lane]
 .endm
 
-.macro narrow_k row, a, b, c, d, op, lane
+.macro basic_k row, a, b, c, d, op, lane
         half_products \op, \a, \b, \c, \d, \row, \lane
 .endm
 
 // Eight k, the first of which uses `first`: fmul to begin a chain, or fmla to go on.
-.macro narrow_eight rows, first
+.macro basic_eight rows, first
         prefetch_coming
         each_line \rows, load_input, q, 16
         load16  8, 9, 10, 11, panel
-        each_line \rows, narrow_k, \first, 0
+        each_line \rows, basic_k, \first, 0
     .irp lane, 1, 2, 3, 4, 5, 6, 7
         load16  8, 9, 10, 11, panel, 64*\lane
-        each_line \rows, narrow_k, fmla, \lane
+        each_line \rows, basic_k, fmla, \lane
     .endr
         prefetch_coming
         add     panel, panel, #2*STRETCH
         sub     left, left, #8
 .endm
 
-// The wide tile has one row and two streams, at panel0 and panel1.
-.macro wide_k which, a, b, c, d, op, lane
+// The stream tile has one row and two streams, at panel0 and panel1.
+.macro stream_k which, a, b, c, d, op, lane
         load16  8, 9, 10, 11, panel\which, 64*\lane
         half_products \op, \a, \b, \c, \d, 0, \lane
 .endm
 
-.macro wide_eight lines, first
+.macro stream_eight lines, first
         sub     left, left, #8
         prefetch_streams STREAM_AHEAD/64, 2*STRETCH, 2
         ldr     q0, [in0], #16
-        each_line \lines, wide_k, \first, 0
+        each_line \lines, stream_k, \first, 0
     .irp lane, 1, 2, 3, 4, 5, 6, 7
-        each_line \lines, wide_k, fmla, \lane
+        each_line \lines, stream_k, fmla, \lane
     .endr
         add     panel0, panel0, #2*STRETCH
         add     panel1, panel1, #2*STRETCH
@@ -108,7 +108,7 @@ function tile_narrow_\variant\()_\rows
         find_rows \rows
         ldr     start_stride, [product, #Product_start_stride]
         ldr     out_stride, [product, #Product_out_stride]
-        chains  \rows, narrow_eight, \add
+        chains  \rows, basic_eight, \add
         ret
 endfunc
     .endr
@@ -117,7 +117,7 @@ function stream_narrow_\variant\()_1
         find_strips
         mov     start_stride, #128
         mov     out_stride, #128
-        chains  2, wide_eight, \add
+        chains  2, stream_eight, \add
         ret
 endfunc
 

@@ -32,7 +32,7 @@
         add     r8, r9
         mov     r10, rax
 1:      prefetcht1 [r8]
-        cmp     qword ptr WIDTH, WIDE_PANELS
+        cmp     qword ptr WIDTH, STREAM_PANELS
         jb      2f
     .irp line, 1, 2, 3
         prefetcht1 [r8 + 64 * \line]
@@ -62,18 +62,18 @@ L(stream):
         add     target, [product + Product_out]
         add     start, [product + Product_start]
         mov     rax, start
-    .rept WIDE_PANELS
+    .rept STREAM_PANELS
         prefetcht0 [rax]                        // an int8 tile ends with its bias, and would wait for it
         add     rax, sum_gap
     .endr
         mov     in0, [product + Product_input]
         locate  panel, done, Product_panels, Product_panel_stride
         mov     rax, [product + Product_tiles]
-        call    qword ptr [rax + Tiles_wide]
+        call    qword ptr [rax + Tiles_stream]
         inc     done
         cmp     done, run
         jb      L(stream)
-        shl     done, 2                         // up to three panels are left for the narrow tile
+        shl     done, 2                         // up to three panels are left for the basic tile
 
 L(pace):
         mov     rcx, [product + Product_tiles]
@@ -95,14 +95,14 @@ L(pace):
 L(sweep):                                       // rax = panels left
         mov     table, [product + Product_tiles]
         mov     r8, [product + Product_rows]
-        mov     rcx, [table + Tiles_narrow_panels]
-        cmp     rax, WIDE_PANELS
+        mov     rcx, [table + Tiles_basic_panels]
+        cmp     rax, STREAM_PANELS
         jb      1f
-        cmp     r8, [table + Tiles_wide_rows]
+        cmp     r8, [table + Tiles_stream_rows]
         ja      1f
-        add     table, Tiles_wide - Tiles_narrow
-        mov     ecx, WIDE_PANELS
-1:      add     table, Tiles_narrow - 8
+        add     table, Tiles_stream - Tiles_basic
+        mov     ecx, STREAM_PANELS
+1:      add     table, Tiles_basic - 8
         mov     WIDTH, rcx
         lea     rdx, [done + rcx]
         locate  coming, rdx, Product_panels, Product_panel_stride

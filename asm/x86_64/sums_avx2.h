@@ -1,5 +1,5 @@
-// The grid of an AVX2 tile's sums: up to six lines of 16, in ymm4-ymm15. A line is a row of a narrow tile,
-// or a panel of the wide one, which has a single row and reads four streams from memory.
+// The grid of an AVX2 tile's sums: up to six lines of 16, in ymm4-ymm15. A line is a row of a basic tile,
+// or a panel of the stream one, which has a single row and reads four streams from memory.
 #pragma once
 
 #include "x86_64/tile.h"
@@ -50,10 +50,10 @@
         each_line \rows, store_line, rax
 .endm
 
-.macro load_wide_sums
-        each_line WIDE_PANELS, load_line, sum_gap
+.macro load_stream_sums
+        each_line STREAM_PANELS, load_line, sum_gap
 .endm
 
-.macro store_wide_sums
-        each_line WIDE_PANELS, store_line, sum_gap
+.macro store_stream_sums
+        each_line STREAM_PANELS, store_line, sum_gap
 .endm

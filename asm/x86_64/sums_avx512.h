@@ -1,5 +1,5 @@
 // The grid of an AVX-512 tile's sums: up to six rows of one panel or of four, in zmm8-zmm31.
-// A panel is one vector wide, so the wide tiles do nearly all the work.
+// The 16 channels of a panel fill only one vector, so the stream tiles do nearly all the work.
 //
 //                 panel 0  panel 1  panel 2  panel 3
 //   weights       zmm0     zmm1     zmm2     zmm3
@@ -10,7 +10,7 @@
 
 #include "x86_64/tile.h"
 
-#define sum_gap3 in3                    // 3 * sum_gap, in a stream tile, which has no fourth row
+#define sum_gap3 in3                    // 3 * sum_gap, in a stream tile of one row, which needs no `in3`
 
         .set    stream_ahead, 0         // Zen 5's own prefetcher does better with no help
 

@@ -15,7 +15,7 @@
 #define coming       r12                // the weights to be used next; a tile of many rows moves it on ...
 #define pace         r13                // ... by this many bytes for each STRETCH that it consumes
 
-// The wide tile of one row is a *stream* tile. Its panels are not neighbours, and it gets these instead.
+// The panels of a stream tile of one row are not neighbours, so that tile gets these two registers instead.
 #define panel_gap    r12                // preserved: bytes from one of its panels to the next
 #define sum_gap      r13                // preserved: likewise in `start` and `out`
 
@@ -84,8 +84,8 @@
     .endif
 .endm
 
-// In a stream tile that has come to a new line, `at` bytes from the cursors, ask for a later one of each stream.
-// Each tier sets `stream_ahead`, to the distance in bytes or to 0.
+// When a stream tile of one row comes to a new cache line, `at` bytes from its cursors, prefetch a later line of
+// each stream. Each tier sets `stream_ahead` to the distance in bytes, or to 0 for no prefetching.
 .macro prefetch_streams rows, panels, at
     .if stream_ahead && \rows == 1 && \panels > 1 && (\at) % 64 == 0
       .irp stream, PANEL0, PANEL1, PANEL2, PANEL3

@@ -28,14 +28,14 @@
         multiply_add \low, \high
 .endm
 
-.macro narrow_k rows, k
+.macro basic_k rows, k
         load_weights PANEL0, \k
         each_line \rows, row_k, \k
 .endm
 
-.macro wide_k rows, k
+.macro stream_k rows, k
         vbroadcastss ymm2, dword ptr [ROW0 + 4 * \k]
-        each_line WIDE_PANELS, panel_k, \k
+        each_line STREAM_PANELS, panel_k, \k
 .endm
 
 .macro float_tiles kind, bytes
@@ -44,18 +44,18 @@
 function tile_\kind\()_avx2_\rows
         load_sums \rows
         find_rows
-        float_loop narrow_k, \rows, 1
+        float_loop basic_k, \rows, 1
         store_sums \rows
         ret
 endfunc
     .endr
 
 function stream_\kind\()_avx2_1
-        load_wide_sums
+        load_stream_sums
         find_rows
         find_panels 1
-        float_loop wide_k, 1, WIDE_PANELS
-        store_wide_sums
+        float_loop stream_k, 1, STREAM_PANELS
+        store_stream_sums
         ret
 endfunc
 

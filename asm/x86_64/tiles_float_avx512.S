@@ -17,22 +17,22 @@
         each_panel \a, \b, \c, \d, \panels, multiply_add
 .endm
 
-.macro narrow_k rows, k, panels=1
+.macro basic_k rows, k, panels=1
         each_panel none, none, none, none, \panels, load_weights, \k
         each_row \rows, \panels, row_k, \k
 .endm
 
-.macro wide_k rows, k
-        narrow_k \rows, \k, WIDE_PANELS
+.macro stream_k rows, k
+        basic_k \rows, \k, STREAM_PANELS
 .endm
 
 .macro float_tiles kind, bytes
         .set    weight_bytes, \bytes
     .irp rows, 1, 2, 3, 4, 5, 6
-        tile    narrow_\kind\()_avx512_\rows, \rows, 1, load_row, float_loop, narrow_k, store_row
-        tile    wide_\kind\()_avx512_\rows, \rows, WIDE_PANELS, load_row, float_loop, wide_k, store_row
+        tile    tile_\kind\()_avx512_\rows, \rows, 1, load_row, float_loop, basic_k, store_row
+        tile    stream_\kind\()_avx512_\rows, \rows, STREAM_PANELS, load_row, float_loop, stream_k, store_row
     .endr
-        export_tiles tiles_\kind\()_avx512, 6, narrow_\kind\()_avx512, ANY_ROWS, wide_\kind\()_avx512
+        export_tiles tiles_\kind\()_avx512, 6, tile_\kind\()_avx512, ANY_ROWS, stream_\kind\()_avx512
 .endm
 
         float_tiles f32, 4

@@ -36,14 +36,14 @@
         accumulate \low, \high
 .endm
 
-.macro narrow_quad rows, quad
+.macro basic_quad rows, quad
         load_weights PANEL0+64*\quad
         each_line \rows, row_quad, \quad
 .endm
 
-.macro wide_quad rows, quad
+.macro stream_quad rows, quad
         vpbroadcastd inputs, dword ptr [ROW0 + 4 * \quad]
-        each_line WIDE_PANELS, panel_quad, \quad
+        each_line STREAM_PANELS, panel_quad, \quad
 .endm
 
 .macro clear input, weights, low, high, unused
@@ -104,17 +104,17 @@
 .irp rows, 1, 2, 3, 4, 5
 function tile_int8_avx2_\rows
         begin   \rows
-        int8_loop narrow_quad, \rows, 1
+        int8_loop basic_quad, \rows, 1
         each_line \rows, finish_row, 0
         ret
 endfunc
 .endr
 
 function stream_int8_avx2_1
-        begin   WIDE_PANELS
+        begin   STREAM_PANELS
         find_panels 1
-        int8_loop wide_quad, 1, WIDE_PANELS
-        each_line WIDE_PANELS, finish_panel, 0
+        int8_loop stream_quad, 1, STREAM_PANELS
+        each_line STREAM_PANELS, finish_panel, 0
         ret
 endfunc
 

@@ -41,18 +41,18 @@
         add     target, [product + Product_out_stride]
 .endm
 
-.macro narrow_quad rows, quad, panels=1
+.macro basic_quad rows, quad, panels=1
         each_panel none, none, none, none, \panels, load_weights, \quad
         each_row \rows, \panels, row_quad, \quad
 .endm
 
-.macro wide_quad rows, quad
-        narrow_quad \rows, \quad, WIDE_PANELS
+.macro stream_quad rows, quad
+        basic_quad \rows, \quad, STREAM_PANELS
 .endm
 
 .irp rows, 1, 2, 3, 4, 5, 6
-        tile    narrow_int8_vnni_\rows, \rows, 1, clear_row, int8_loop, narrow_quad, finish_row
-        tile    wide_int8_vnni_\rows, \rows, WIDE_PANELS, clear_row, int8_loop, wide_quad, finish_row
+        tile    tile_int8_vnni_\rows, \rows, 1, clear_row, int8_loop, basic_quad, finish_row
+        tile    stream_int8_vnni_\rows, \rows, STREAM_PANELS, clear_row, int8_loop, stream_quad, finish_row
 .endr
 
-        export_tiles tiles_int8_vnni, 6, narrow_int8_vnni, ANY_ROWS, wide_int8_vnni
+        export_tiles tiles_int8_vnni, 6, tile_int8_vnni, ANY_ROWS, stream_int8_vnni

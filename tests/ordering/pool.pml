@@ -18,8 +18,8 @@
 #define BACKGROUND_OVERRUNS  12
 
 #define STEPS 3
-#define WIDEST 2
-#define items(s) (s == 1 -> 1 : WIDEST)
+#define MOST_ITEMS 2
+#define items(s) (s == 1 -> 1 : MOST_ITEMS)
 #define background_items(s) (fault == BACKGROUND_OVERRUNS -> items(s) + 1 : items(s) - 1)
 
 byte fault;
@@ -28,12 +28,12 @@ byte limit[2];                          /* and background_limit */
 bool stopping, mutex, waiting[2];
 
 /* Only the assertions use these. */
-byte started[STEPS * WIDEST], finished[STEPS], alive = 2;
+byte started[STEPS * MOST_ITEMS], finished[STEPS], alive = 2;
 bool announced;                         /* the leader has done all that it will do to wake workers */
 
 #define misses_work(w) (announced && waiting[w] && claimed < limit[w])
 #define no_lost_wake_up (!misses_work(0) && !misses_work(1))
-#define runs_once (ticket < items(step) && started[step * WIDEST + ticket] == 0)
+#define runs_once (ticket < items(step) && started[step * MOST_ITEMS + ticket] == 0)
 #define last_step_has_ended (step == 0 || finished[step - 1] == items(step - 1))
 
 inline lock(unless_fault) {
@@ -68,7 +68,7 @@ inline run_item(background) {
             ticket = ticket - origin;
             assert(step < STEPS && runs_once);
             assert(last_step_has_ended);
-            started[step * WIDEST + ticket]++;
+            started[step * MOST_ITEMS + ticket]++;
             ticket = step
         }
         d_step { assert(ticket == step); finished[step]++; done++; ticket = 0 }

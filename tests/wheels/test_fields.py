@@ -21,8 +21,8 @@ ARM64_SWAPS = {
     "in-a-macro": ("Grid_columns", "Grid_column_block", "executor.S"),
     "post-indexed": ("Call_kernel", "Call_args", "executor.S"),
     "indexed-by-a-flag": ("Pool_limit", "Pool_background_limit", "pool.S"),
-    "written-integers": ("Tiles_height", "Tiles_wide_rows", "tiles_int8_dot.S"),
-    "written-lists": ("Tiles_narrow", "Tiles_wide", "tiles_int8_dot.S"),
+    "written-integers": ("Tiles_height", "Tiles_stream_rows", "tiles_int8_dot.S"),
+    "written-lists": ("Tiles_basic", "Tiles_stream", "tiles_int8_dot.S"),
 }
 
 
@@ -63,7 +63,7 @@ def test_swapping_two_fields_fails_to_assemble(asm, capfd, assembler, case):
     ("assembler", "source", "field", "named"),
     [
         ("elf", "arm64/embed.S", "Embed_wte", "Embed_wpe"),
-        ("x86-64", "x86_64/tiles_int8_avx2.S", "Tiles_height", "Tiles_wide_rows"),
+        ("x86-64", "x86_64/tiles_int8_avx2.S", "Tiles_height", "Tiles_stream_rows"),
     ],
 )
 def test_a_field_that_comes_between_two_fails_to_assemble(asm, capfd, assembler, source, field, named):

@@ -5,7 +5,7 @@
 // and rows of plain halves. fmlal's product is exact, so each sum is the fp32 chain of wide fp16. The depth is
 // a multiple of 8. A line of 32 sums stays in AMX's order, in eight registers, until it is stored:
 //
-//   line 0: inputs v0, sums v8-v15         A line is a row. In the wide tile it is a strip,
+//   line 0: inputs v0, sums v8-v15         A line is a row. In the stream tile it is a strip,
 //   line 1:        v1,      v16-v23        and both take their inputs from v0.
 //   line 2:        v2,      v24-v31        The weights pass through v4-v7.
 #include "arm64/tile.h"

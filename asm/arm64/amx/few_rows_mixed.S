@@ -1,7 +1,7 @@
-// The same job as few_rows.S, when some strips are narrow.
+// This does the job of few_rows.S when some strips use narrow fp16.
 //
 // Kernel gpt2asm_matmul_mixed_neon, with Matmul arguments, does what gpt2asm_matmul_neon does, a strip at a
-// time: with the narrow tiles if mix.h gives the strip to NEON, and otherwise with the arguments' own.
+// time: with the tiles of narrow fp16 if mix.h gives the strip to NEON, and otherwise with Matmul_tiles.
 #include "arm64/amx/mix.h"
 #include "arm64/kernel.h"
 
