@@ -19,13 +19,38 @@ worker  .req x20
         mrs     \reg, cntvct_el0
 .endm
 
-// One turn of a waiting loop. Every 64th gives the core away, in case the awaited thread needs it.
+#ifdef __APPLE__
+#define SWITCH_OPTION_NONE 0                    // from <mach/thread_switch.h>
+#define SWITCH_OPTION_WAIT 2
+#define LONG_WAIT_TURNS    0x40000              // some milliseconds, which is longer than an item should take
+
+// Darwin's sched_yield drops the caller to the lowest priority for up to 10 ms, which is longer than a token
+// takes. thread_switch with no option offers the core and keeps the priority. That does not help a thread of
+// lower priority, which a leader may be waiting for, so once a wait is long, each offer sleeps for a millisecond.
+// An idle worker goes to sleep on the pool's condition well before then.
+.macro offer_core turns
+        mov     w0, #0                          // MACH_PORT_NULL: the scheduler chooses the next thread
+        mov     w1, #SWITCH_OPTION_NONE
+        mov     w2, #0
+        cmp     \turns, #LONG_WAIT_TURNS
+        b.lo    8f
+        mov     w1, #SWITCH_OPTION_WAIT
+        mov     w2, #1                          // milliseconds
+8:      bl      IMPORT(thread_switch)
+.endm
+#else
+.macro offer_core turns
+        bl      IMPORT(sched_yield)
+.endm
+#endif
+
+// One turn of a waiting loop. Every 64th offers the core to other threads, in case the awaited one needs it.
 // Clobbers whatever a call does.
 .macro relax turns
-        isb                                     // a pause of some tens of cycles; `yield` is none at all
+        isb                                     // this pauses for tens of cycles, and `yield` does not pause
         add     \turns, \turns, #1
         tst     \turns, #63
         b.ne    9f
-        bl      IMPORT(sched_yield)
+        offer_core \turns
 9:
 .endm

@@ -2,6 +2,9 @@
 
 import ctypes
 import os
+import subprocess
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -10,6 +13,7 @@ import gpt2asm
 from accuracy import test_same_bits
 from gpt2asm._engine.pool import Pool
 from gpt2asm._host import darwin, library
+from kernels.native import from_environment
 from support import tiny
 
 from .loader import gate, symbol, take_fault
@@ -93,6 +97,47 @@ def test_the_librarys_workers_must_be_given_a_class(monkeypatch):
     assert take_fault() == "a thread never chose its QoS class"
 
 
+def test_the_library_imports_nothing_that_always_lowers_a_threads_priority():
+    nm = Path(from_environment("GPT2A_TEST_LLVM"), "llvm-nm")
+    imports = set(subprocess.check_output([nm, "-uj", os.environ["GPT2A_TEST_DYLIB"]], text=True).split())
+    assert "_thread_switch" in imports
+    assert not imports & {"_sched_yield", "_pthread_yield_np", "_swtch_pri"}
+
+
+def test_a_switch_that_lowers_the_priority_is_refused():
+    assert call("thread_switch", 0, 1, 1) != 0  # SWITCH_OPTION_DEPRESS
+    assert take_fault() == "a thread lowered its priority"
+
+
+def test_a_leader_offers_its_core_to_a_stalled_worker_and_in_the_end_sleeps():
+    offers, sleeps = (ctypes.c_uint64.from_address(symbol(name)) for name in ("offers", "sleeps"))
+    leader, worker_has_an_item = threading.get_ident(), threading.Event()
+
+    @ctypes.CFUNCTYPE(None)
+    def kernel():
+        """The leader's item lasts until the worker has the other, which lasts until the leader has slept."""
+        if threading.get_ident() == leader:
+            worker_has_an_item.wait(30)
+            offers.value = sleeps.value = 0
+            return
+        sleeps.value = 0
+        worker_has_an_item.set()
+        deadline = time.monotonic() + 30
+        while not sleeps.value and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    way_out = gate("exits", ctypes.cast(kernel, ctypes.c_void_p).value)  # Linux code may change x18
+    calls = library.struct_array("Call", {"kernel": way_out}, terminated=True)
+    grid = library.struct("Grid", rows=2, row_block=1, columns=1, column_block=1)
+    steps = library.struct_array("Step", {"grid": grid, "calls": calls}, terminated=True)
+    pool = Pool(2, 16)
+    pool.run(library.pointer(steps))
+    pool.close()
+    assert offers.value > 1000
+    assert sleeps.value > 0
+    assert take_fault() is None
+
+
 @pytest.mark.parametrize(
     ("caller", "fault"),
     [
@@ -103,5 +148,6 @@ def test_the_librarys_workers_must_be_given_a_class(monkeypatch):
     ],
 )
 def test_the_gates_check_the_calling_convention(caller, fault):
-    call(gate("entrances", symbol(caller)), gate("exits", symbol("sched_yield")))
+    harmless = ctypes.cast(ctypes.CDLL(None).getpid, ctypes.c_void_p).value
+    call(gate("entrances", symbol(caller)), gate("exits", harmless))
     assert take_fault() == fault

@@ -1,5 +1,5 @@
 // Stand-ins for what the macOS library imports. They enforce Darwin's rules, and glibc does the work.
-// Sizes and signatures are those of Apple's libpthread.
+// Sizes and signatures are those of Apple's libpthread and xnu.
 #ifndef __APPLE__
 
 #include <stdbool.h>
@@ -15,7 +15,7 @@ int pthread_mutex_lock(void *), pthread_mutex_unlock(void *);
 int pthread_cond_init(void *, void *), pthread_cond_destroy(void *);
 int pthread_cond_wait(void *, void *), pthread_cond_broadcast(void *);
 int pthread_create(uintptr_t *, void *, void *(*)(void *), void *), pthread_join(uintptr_t, void **);
-int sched_yield(void);
+int sched_yield(void), usleep(unsigned);
 void *darwin_call(void *argument, void *(*function)(void *));
 
 __attribute__((visibility("hidden"))) const char *_Atomic darwin_fault;
@@ -116,7 +116,24 @@ int darwin_pthread_create(uintptr_t *thread, void *attributes, void *(*function)
 }
 
 int darwin_pthread_join(uintptr_t thread, void **result) { return pthread_join(thread, result); }
-int darwin_sched_yield(void) { return sched_yield(); }
+
+enum { SWITCH_OPTION_NONE = 0, SWITCH_OPTION_WAIT = 2 };
+
+// How many calls of thread_switch have only offered the core, and how many have slept.
+_Atomic uint64_t darwin_offers, darwin_sleeps;
+
+// The other options lower the caller's priority, as sched_yield does, or are private to Apple's libraries.
+int darwin_thread_switch(unsigned thread, int option, unsigned milliseconds) {
+    if (thread) return fault("a thread's port has no stand-in");
+    if (option == SWITCH_OPTION_NONE) {
+        darwin_offers++;
+        return sched_yield();
+    }
+    if (option != SWITCH_OPTION_WAIT) return fault("a thread lowered its priority");
+    if (milliseconds != 1) return fault("a thread slept for other than a millisecond");
+    darwin_sleeps++;
+    return usleep(1000);
+}
 
 int darwin_pthread_set_qos_class_self_np(unsigned class, int priority) {
     has_class = class == 0x21 || class == 0x19 || class == 0x15 || class == 0x11 || class == 0x09;
