@@ -61,7 +61,7 @@
 // and does the block that starts at (row, column). `rows` and `columns` are at least 1. The kernels of
 // one step run back to back on each item, and pass results on in the thread's 128-byte-aligned scratch.
 
-struct Grid                             // items go along the columns first
+struct Grid                             // consecutive items take consecutive blocks of columns
     integer Grid_rows
     integer Grid_row_block
     integer Grid_columns
@@ -86,11 +86,11 @@ struct Worker
     pointer Worker_pool
     pointer Worker_scratch
     integer Worker_qos                  // Darwin's quality-of-service class
-    integer Worker_background           // 1 if it takes only the items that are offered to such (arm64)
+    integer Worker_background           // 1 if it takes only a grid's background items (arm64)
     integer Worker_thread               // pthread_t
 endstruct Worker
 
-struct Pool                             // a claim touches one cache line, and finishing an item another
+struct Pool                             // claiming and finishing items touch separate cache lines
     pointer Pool_workers                // the first is the calling thread, and has no pthread
     integer Pool_threads                // how many; pool_start lowers it if the system refuses one
     integer Pool_slice                  // ticks after which pool_run pauses
@@ -226,7 +226,7 @@ struct Matmul                           // scratch = in @ weights + bias; `colum
     integer Matmul_slices
     integer Matmul_input_step           // bytes from one slice of a row to the next
     integer Matmul_weight_step          // likewise for a panel
-    integer Matmul_threads              // so this thread's next item is likely to be that many further on
+    integer Matmul_threads              // a thread's next item is likely to be this many items further on
     integer Matmul_mix                  // amx16 only: the percentage of strips that use narrow fp16
     pointer Matmul_output               // the Output of the step's next kernel, or null: a hint for prefetching
 endstruct Matmul
@@ -257,7 +257,7 @@ struct Attention                        // an item is one head (the grid's row) 
     pointer Attention_cache
     integer Attention_layer
     integer Attention_head_size         // padded to a multiple of 16
-    pointer Attention_zeros             // as many as the most keys or channels, rounded up to 16
+    pointer Attention_zeros             // a zero for each key or channel, rounded up to 16 of them
     float32 Attention_scale
 endstruct Attention
 

@@ -21,8 +21,8 @@ span        .req x20
 cache       .req x21
 scores      .req x22
 stride      .req x23                    // of the scores
-keys        .req x24                    // this head's, at slot 0
-values      .req x25                    // likewise
+keys        .req x24                    // this head's keys, at slot 0
+values      .req x25                    // this head's values, at slot 0
 span_rows   .req x26
 prefix_keys .req x27
 own_keys    .req x28
@@ -100,7 +100,7 @@ function attention_neon, export=1
         ldr     x0, [span, #Span_prefix_slot]
         mov     x1, prefix_keys
         score_keys x0, x1
-1:      add     x0, scores, prefix_keys, lsl #2         // over whatever the prefix's last page left
+1:      add     x0, scores, prefix_keys, lsl #2         // overwrite the scores of the prefix's padding
         str     x0, [sp, #Product_out]
         ldr     x0, [span, #Span_own_slot]
         add     x1, own_keys, span_rows
@@ -144,7 +144,8 @@ L(softmax):
 extra   .req x21                        // the row, which is also how many more keys it sees than the first
 weights .req x24                        // those keys' weights
 
-        // Each row goes on alone through the triangle that remains, and is then divided by its total.
+        // Row r sees r more keys than the first row does. Each row adds those keys' values by itself, and is
+        // then divided by the sum of its weights.
         add     weights, prefix_keys, own_keys
         add     weights, scores, weights, lsl #2
         mov     x0, #1

@@ -22,7 +22,7 @@ smooth  .req x10
 rotated .req x11
 table   .req x12
 
-// Set `in`, `out` and `left` for this row, or with `from`, as if the output were for that row.
+// Set `in`, `out` and `left` for the current row. If `from` is given, `out` points at that row instead.
 .macro find_row from=row
         load_fields out, x13, args, Convert_out, Convert_out_stride
         madd    out, \from, x13, out

@@ -96,7 +96,7 @@ L(kernel):
         add     x0, x0, #1
         stlxr   w2, x0, [x1]                    // (B)
         cbnz    w2, 1b
-        b       L(return)                       // with x0 above 0
+        b       L(return)                       // x0 is the new `done`, so the result is true
 L(none):
         clrex
         mov     x0, #0
@@ -108,7 +108,7 @@ endfunc
 step     .req x21
 limit    .req x22
 taken    .req x23                       // `claimed` at the moment when the step was closed
-began    .req x24                       // the time at which this step did
+began    .req x24                       // the time at which this step began
 deadline .req x25
 mode     .req x26                       // the caller's FPCR
 spins    .req x27

@@ -40,7 +40,7 @@ ln2     .req v31
         fmls    v\x\().4s, v\q\().4s, ln2.4s            // r
 .endm
 
-// Horner's steps go from p to q and back again.
+// The steps of Horner's form alternate between registers p and q, each reading the one that the last wrote.
 .macro exp_to_q x, t, p, q, kept, coefficient
         ldr     q\q, [table, #\coefficient]
         fmla    v\q\().4s, v\p\().4s, v\x\().4s

@@ -16,7 +16,7 @@ count   .req x1
 found   .req x15
 head    .req x6                         // Head
 offset  .req x7                         // into the maxima, sums and best
-stride  .req x8                         // of those
+stride  .req x8                         // of those three arrays
 
 function summarise_neon, export=1
         prologue vectors=1

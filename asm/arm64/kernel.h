@@ -12,7 +12,7 @@ rows    .req x3
 column  .req x4
 columns .req x5
 
-// The stride of `count` floats in the scratch: a multiple of 64, and 16 to spare.
+// Compute the bytes in a scratch row of `count` floats: they are rounded up to a multiple of 64, and 16 are added.
 .macro scratch_stride stride, count
         add     \stride, \count, #63
         and     \stride, \stride, #-64

@@ -7,9 +7,9 @@
 #include "arm64/kernel.h"
 
 settings   .req x19                     // Matmul
-slices     .req x20                     // still to do
-next_slice .req x21                     // its first weight
-next_item  .req x22                     // likewise
+slices     .req x20                     // slices still to do
+next_slice .req x21                     // the first weight of the next slice
+next_item  .req x22                     // the first weight of this thread's likely next item
 
 function matmul_neon, export=1
         prologue saved=4, locals=Product_size

@@ -57,8 +57,8 @@ L(tile):                                        // x4 = rows left
         madd    in0, row, x5, in0
         load_fields panel, x5, product, Product_panels, Product_panel_stride
         madd    panel, done, x5, panel
-        // The last two tiles share their rows: a very short one would wait on its own results. The first
-        // takes an even number, because smmla's rows come in pairs.
+        // The last two tiles share their rows: a very short tile has too few independent sums to keep the
+        // multipliers busy. The first takes an even number, because smmla's rows come in pairs.
         add     x5, x4, #2
         lsr     x5, x5, #2
         lsl     x5, x5, #1

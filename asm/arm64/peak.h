@@ -12,7 +12,7 @@
     .endr
 .endm
 
-// It opens a frame, since the factor needs a 25th register.
+// Zero the 24 sums and the factor in v8. The caller expects v8 to be preserved, so this opens a frame.
 .macro begin_peak
         prologue vectors=1
         movi    v8.4s, #0

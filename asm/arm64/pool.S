@@ -62,7 +62,7 @@ L(spin):
         b.lo    L(awake)
         add     x1, pool, #Pool_mutex
         with    Pool_wake, IMPORT(pthread_cond_wait)
-L(awake):                                       // for any reason: a false alarm costs one more spin
+L(awake):                                       // a wake-up with no work only costs another spin
         count_sleepers sub
         with    Pool_mutex, IMPORT(pthread_mutex_unlock)
         b       L(work)
@@ -96,7 +96,8 @@ index   .req x21
 .endm
 
 // void gpt2asm_pool_start(Pool *pool)
-//   The pool is zeroed but for its first four fields. If the system refuses a thread, `threads` is lowered.
+//   The caller sets `workers`, `threads`, `slice` and `patience`, and zeroes the rest of the pool.
+//   If the system refuses a thread, `threads` is lowered.
 function pool_start, export=1
         prologue saved=3
         mov     pool, x0

@@ -1,5 +1,5 @@
 // The usual grid of a tile's sums: up to five lines of 16, in v12-v31. A line is a row of a basic tile,
-// or a panel of a stream one.
+// or a panel of a stream tile.
 #pragma once
 
 #include "arm64/tile.h"
@@ -36,7 +36,7 @@
         add     \base, \base, \step
 .endm
 
-// These two clobber `stride`.
+// load_sums and store_sums clobber `stride`.
 .macro load_sums rows
         ldr     stride, [product, #Product_start_stride]
         each_line \rows, move_line, load16, start, stride

@@ -17,7 +17,7 @@ product .req x19                        // preserved
 coming  .req x20                        // the weights to be used next; a basic tile moves it on ...
 pace    .req x21                        // ... by this many bytes for each STRETCH that it consumes
 
-// A tile's own registers. A basic one has several rows of input, and a stream one several panels.
+// A tile's own registers. A basic tile has several rows of input, and a stream tile has several panels.
 left    .req x4                         // depth still to go
 stride  .req x5
 in1     .req x6
@@ -80,8 +80,9 @@ ahead   .req x16                        // a stream tile's prefetch cursor, in i
         add     coming, coming, pace
 .endm
 
-// Ask for `bytes` further on in each of a stream tile's streams, which lie `stride` apart. At their end, which
-// is when `left` equals `turn`, go on to the start of the next sweep's. Clobbers x17 and the flags.
+// Prefetch the next `bytes` of each of a stream tile's streams, which lie `stride` apart. A single row uses each
+// weight once, so its speed is that of memory. When `left` equals `turn`, the prefetch cursor has reached the end
+// of these panels, and it moves to the start of the next sweep's. Clobbers x17 and the flags.
 .macro prefetch_streams turn, bytes=STRETCH, streams=STREAM_PANELS
         mov     x17, ahead
     .rept \streams

@@ -6,7 +6,8 @@
 // Error: at most 64 * 2^-11 of each chain's sum of |terms|, unless a chain overflows or underflows.
 //
 // The grid is that of tiles_float.S, with eight channels in each register and eight k in each of v0-v4.
-// The two sets differ only in how they fold: fmlal widens and adds in one instruction, to the same bits.
+// The `fp16` and `fhm` tiles differ only in how they fold a chain into its sum. The second set has fmlal, which
+// converts and adds in one instruction and gives the same bits.
 #include "arm64/sums.h"
 
         .arch   armv8.2-a+fp16+fp16fml
@@ -28,7 +29,7 @@ ones         .req v5
         half_products \op, \a, \b, \c, \d, \row, \lane
 .endm
 
-// Eight k, the first of which uses `first`: fmul to begin a chain, or fmla to go on.
+// Do eight k. The first uses the instruction `first`, which is fmul to begin a chain or fmla to continue one.
 .macro basic_eight rows, first
         prefetch_coming
         each_line \rows, load_input, q, 16

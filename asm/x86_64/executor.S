@@ -6,7 +6,7 @@
 #include "x86_64/pool.h"
 
 // uint64_t gpt2asm_ticks_per_second(void)
-//   Roughly: few CPUs tell the counter's rate, which is from 1 to 5 GHz. Only time-outs depend on this.
+//   The result is a guess, as few CPUs report the counter's rate (1 to 5 GHz). Only time-outs depend on this.
 function ticks_per_second, export=1
         mov     eax, 2500000000
         ret
@@ -92,7 +92,7 @@ endfunc
 #define taken        r14                // `claimed` at the moment when the step was closed
 #define spins        r15
 #define CALLERS_MODE [rsp + 4]
-#define BEGAN        [rsp + 8]          // the time at which this step did
+#define BEGAN        [rsp + 8]          // the time at which this step began
 #define DEADLINE     [rsp + 16]
 
 // bool gpt2asm_pool_run(Pool *pool)

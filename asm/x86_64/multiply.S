@@ -4,7 +4,8 @@
 //   Takes the panels in order, and sweeps each down all the rows, so that a panel comes from memory once
 //   and from the cache afterwards. Meanwhile the tiles prefetch the panel that comes next.
 //   A single row uses each weight once, so it waits for memory, which is fastest in a few long streams. Its
-//   panels are cut into four runs, and the stream tile takes one from each, side by side.
+//   panels are cut into four runs, and the stream tile takes one from each, side by side. Each stream
+//   is then a quarter of the item: on Zen 3, streams as short as one int8 panel are read a fifth more slowly.
 //   Needs at least one row. With no panels it does nothing.
 #include "x86_64/tile.h"
 
@@ -15,7 +16,7 @@
 #define HEIGHT [rsp]                    // of the tallest tile
 #define WIDTH  [rsp + 8]                // panels in this sweep
 
-// The tile's part of one of the Product's matrices.
+// Put in `result` the address of row or panel `index` of one of the Product's matrices.
 .macro locate result, index, matrix, stride
         mov     \result, \index
         imul    \result, [product + \stride]
@@ -118,7 +119,8 @@ L(tile):                                        // r8 = rows left
         add     start, rax
         locate  in0, row, Product_input, Product_input_stride
         locate  panel, done, Product_panels, Product_panel_stride
-        // The last two tiles share their rows evenly: a very short one would wait on its own results.
+        // The last two tiles share their rows evenly, since a very short tile has too few independent sums
+        // to keep the multipliers busy.
         mov     rax, r8
         shr     rax, 1
         cmp     rax, HEIGHT

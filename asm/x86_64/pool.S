@@ -81,7 +81,8 @@ endfunc
 .endm
 
 // void gpt2asm_pool_start(Pool *pool)
-//   The pool is zeroed but for its first four fields. If the system refuses a thread, `threads` is lowered.
+//   The caller sets `workers`, `threads`, `slice` and `patience`, and zeroes the rest of the pool.
+//   If the system refuses a thread, `threads` is lowered.
 function pool_start, export=1
         prologue saved=3
         mov     pool, rdi

@@ -6,6 +6,9 @@
 // in its place, and the value goes on a list, whose products the tile adds afterwards. So the sums are exact
 // for any input, and nearly all the work is done by the fastest instruction.
 //
+// The lists cost about 4% of the time. On Zen 3 that is less than any other way of being exact costs: moving
+// the signs onto the weights, or multiplying in 16 bits, even with Winograd's identity to halve the products.
+//
 // A row is its values as signed bytes, a Trailer, and at most one Spill for every four values.
 #pragma once
 

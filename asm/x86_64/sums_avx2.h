@@ -1,10 +1,11 @@
 // The grid of an AVX2 tile's sums: up to six lines of 16, in ymm4-ymm15. A line is a row of a basic tile,
-// or a panel of the stream one, which has a single row and reads four streams from memory.
+// or a panel of the stream tile, which has a single row and reads four streams from memory.
 #pragma once
 
 #include "x86_64/tile.h"
 
-        .set    stream_ahead, 384       // past 768, Zen 3 slows down again
+// A stream tile prefetches this many bytes ahead in each stream. On Zen 3, more than 768 is slower.
+        .set    stream_ahead, 384
 
 // Apply `op` to the first `lines` lines. It gets the addresses of the line's row and of its panel, its two
 // registers, and `extra`.
@@ -39,7 +40,7 @@
         add     target, \step
 .endm
 
-// These two clobber rax.
+// load_sums and store_sums clobber rax.
 .macro load_sums rows
         mov     rax, [product + Product_start_stride]
         each_line \rows, load_line, rax

@@ -12,7 +12,8 @@
 
 #define sum_gap3 in3                    // 3 * sum_gap, in a stream tile of one row, which needs no `in3`
 
-        .set    stream_ahead, 0         // Zen 5's own prefetcher does better with no help
+// A stream tile of one row does not prefetch, because Zen 5's hardware prefetcher is faster when left alone.
+        .set    stream_ahead, 0
 
 // Apply `op` to the first `rows` rows. It gets the row's address, its four registers, `panels` and `extra`.
 .macro each_row rows, panels, op, extra
@@ -67,7 +68,7 @@
         add     target, [product + Product_out_stride]
 .endm
 
-// A tile: `first` for each row, then `loop` over `step`, then `last` for each row.
+// Define a tile, which runs `first` on each row, then `loop` with `step` as its body, then `last` on each row.
 .macro tile name, rows, panels, first, loop, step, last
         .set    tile_rows, \rows
 function \name

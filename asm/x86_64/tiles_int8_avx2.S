@@ -8,15 +8,16 @@
 
 #define w_low  ymm0                     // four weights for each of channels 0-7
 #define w_high ymm1
-#define inputs ymm2                     // four, in every lane
-#define ones   ymm15                    // 16-bit
+#define inputs ymm2                     // four bytes of input, repeated in every lane
+#define ones   ymm15                    // 1 in every 16-bit lane
 
 .macro load_weights from
         vmovdqu w_low, [\from]
         vmovdqu w_high, [\from + 32]
 .endm
 
-// The products go to ymm3 and ymm14 in pairs, and are widened in fours.
+// vpmaddubsw adds the products in pairs, in 16 bits, and vpmaddwd adds two pairs into 32 bits. Adding two
+// results of vpmaddubsw first would save a vpmaddwd, but it makes the lists of spills four times as long.
 .macro accumulate low, high
         vpmaddubsw ymm3, w_low, inputs
         vpmaddubsw ymm14, w_high, inputs
@@ -57,7 +58,8 @@
         find_rows
 .endm
 
-// With `in0` at a row's Trailer, and `panel` at a panel's scales. Clobbers rax.
+// Add the products of a row's spilt values. `in0` must be at the row's Trailer, and `panel` at the panel's
+// scales. Clobbers rax.
 .macro add_spills low, high
         mov     left, [in0 + Trailer_spill_bytes]
         test    left, left
@@ -71,7 +73,7 @@
 3:
 .endm
 
-// With the row's scale in ymm0 and its excess in ymm1.
+// Turn eight integer sums into floats, and store them. The row's scale is in ymm0 and its excess in ymm1.
 .macro dequantise sum, at
         vpsubd  \sum, \sum, ymm1
         vcvtdq2ps \sum, \sum

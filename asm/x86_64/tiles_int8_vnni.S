@@ -17,7 +17,7 @@
         vpdpbusd \sum, zmm4, \weights
 .endm
 
-// With the row's scale in zmm4.
+// Turn 16 integer sums into floats, and store them. The row's scale is in zmm4.
 .macro dequantise sum, weights, trailer, at, unused
         vpsubd  \sum, \sum, [\trailer + 64]
         vcvtdq2ps \sum, \sum

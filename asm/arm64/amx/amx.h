@@ -16,15 +16,16 @@
 #define AMX_FMA16 15
 #define AMX_POWER 17
 
-// The operand of a load or a store is an address, with these above it.
+// The operand of a load or a store is an address, with these fields in its top bits.
 #define AMX_INDEX 56                    // the shift of the register's or the row's number
-#define AMX_PAIR  (1 << 62)             // two of them, at an address that must be a multiple of 128
+#define AMX_PAIR  (1 << 62)             // move two registers, at an address that must be a multiple of 128
 
 .macro amx op, register
         .inst   0x00201000 | (\op << 5) | \register
 .endm
 
-// The unit is turned on for one thread at a time. The pair does not nest, and no call may lie between them.
+// The unit is turned on for one thread at a time. amx_set and amx_clr do not nest, and no call may lie
+// between them.
 .macro amx_power off
         nop
         nop

@@ -22,7 +22,7 @@ left       .req x12                     // depth still to go
 // AMX's own loads keep too few reads in flight, so the CPU asks for the weights this many bytes ahead.
 #define AMX_AHEAD 8192
 
-// Afterwards `scratch` is where the sums of the matrix's column 0 would be.
+// Find the block's strips, and move `scratch` back to where the sums of the matrix's column 0 would be.
 .macro find_block
         scratch_stride sum_stride, columns
         sub     scratch, scratch, column, lsl #2
@@ -32,8 +32,8 @@ left       .req x12                     // depth still to go
         lsr     strip, column, #5
         load_fields x13, x14, args, Matmul_input, Matmul_input_stride
         madd    first_band, row, x14, x13
-        load_fields depth, x13, args, Matmul_depth, Matmul_slices    // the L2 cache is large enough
-        mul     depth, depth, x13
+        load_fields depth, x13, args, Matmul_depth, Matmul_slices
+        mul     depth, depth, x13               // the L2 cache is large enough to take all the slices as one
         mov     band_row, #0
 .endm
 

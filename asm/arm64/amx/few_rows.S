@@ -1,5 +1,5 @@
-// NEON's way through amx16's weights, for passes too short to fill an AMX tile. It uses no AMX instruction,
-// and gives the same bits as matmul_f16.S.
+// These NEON tiles read amx16's weights, for passes too short to fill an AMX tile. They use no AMX instruction,
+// and give the same bits as matmul_f16.S.
 //
 // The tiles (see tile.h) take strips of [k][32] halves in AMX's order, which `multiply` counts as two panels,
 // and rows of plain halves. fmlal's product is exact, so each sum is the fp32 chain of wide fp16. The depth is

@@ -6,7 +6,7 @@
 // consecutive channels. Their sums are the fp32 chains of wide fp16.
 //
 // A thread that feeds AMX mostly waits, so `mix` percent of the strips go to NEON (see mix.h), whose
-// instructions lie between AMX's. Those strips are in plain order, and their sums are the narrow ones of
+// instructions lie between AMX's. Those strips are in plain order, and their sums are the narrow fp16 of
 // tiles_narrow.S. NEON's tile is 6 x 32, in v8-v31, and reads its six inputs from the same transposed band.
 //
 // Each unit walks its own strips. A turn is 32 k for AMX and one chain of 64 for NEON, which at 25% ends both
@@ -66,7 +66,7 @@ neon_left    .req x25                   // like `left`, it is 0 when the walk is
         add     x13, x13, sum_stride
 .endm
 
-// One turn, for either unit or both.
+// Do one turn of the loop over the depth, for AMX, for NEON or for both.
 .macro turn with_amx, with_neon
     .if \with_neon
         each_neon_row begin_chain
@@ -116,7 +116,7 @@ function begin_amx_tile
 3:      ret
 endfunc
 
-// The same for NEON, at `neon_strip` and `neon_row`. Its fp32 sums are kept in the scratch.
+// Begin NEON's tile in the same way, at `neon_strip` and `neon_row`. Its fp32 sums are kept in the scratch.
 function begin_neon_tile
         mov     neon_left, #0
         b       2f

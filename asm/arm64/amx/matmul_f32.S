@@ -27,7 +27,7 @@ panel_stride .req x15
 
 // The loop over the depth, for a tile of one or two halves of 16 rows.
 .macro over_depth halves
-1:      cmp     left, #AMX_AHEAD/64             // near a strip's end, look to the next
+1:      cmp     left, #AMX_AHEAD/64             // near a strip's end, prefetch the next strip
         csel    ahead, weights, second, hi
         add     ahead, ahead, #AMX_AHEAD
         prfm    pldl2keep, [ahead]

@@ -9,8 +9,8 @@
 #define span        rbp
 #define scores      r12
 #define stride      r13                 // of the scores
-#define head_keys   r14                 // this head's, at slot 0
-#define head_values r15                 // likewise
+#define head_keys   r14                 // this head's keys, at slot 0
+#define head_values r15                 // this head's values, at slot 0
 
 #define head_out    Product_size        // a local, after the Product
 
@@ -96,7 +96,7 @@ function TIERED(attention), export=1
         jz      1f
         score_keys Span_prefix_slot
         imul    rax, [span + Span_prefix_keys], 4
-        add     [rsp + Product_out], rax                // over whatever the prefix's last page left
+        add     [rsp + Product_out], rax                // overwrite the scores of the prefix's padding
 1:      mov     rdx, [span + Span_own_keys]
         add     rdx, [span + Span_rows]
         dec     rdx
@@ -142,7 +142,8 @@ L(softmax):
 #define extra   rbx                     // the row, which is also how many more keys it sees than the first
 #define weights r14                     // those keys' weights
 
-        // Each row goes on alone through the triangle that remains, and is then divided by its total.
+        // Row r sees r more keys than the first row does. Each row adds those keys' values by itself, and is
+        // then divided by the sum of its weights.
         first_keys weights
         lea     weights, [scores + 4 * weights]
         mov     qword ptr [rsp + Product_rows], 1

@@ -113,7 +113,7 @@ endfunc
 
 #if VECTOR == 32
 #define spill   r8                      // in place of `source`: the end of the list
-#define pending r10d                    // in place of `centre`: a bit for each four of m2 that has to go on it
+#define pending r10d                    // in place of `centre`: a bit for each four bytes of m2 not yet listed
 
 // m0 = the next 32 values, as bytes.
 .macro round_to_bytes
@@ -128,7 +128,8 @@ endfunc
         vpshufd m0, m0, 0xd8
 .endm
 
-// Add each four of m2 that are not all zero to the list. Clobbers r11 and the start of the scratch.
+// m2 holds the spilt values. Append a Spill to the list for each group of four bytes that is not all zero.
+// Clobbers r11 and the start of the scratch.
 .macro list_spills
         vpcmpeqd m1, m2, m15
         vmovmskps pending, m1

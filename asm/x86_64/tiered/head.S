@@ -8,7 +8,7 @@
 #define head  rbx                       // Head
 #define entry rbp                       // an offset into the maxima, sums and best
 
-// r10 = this entry of one of those three.
+// Put in r10 the address of the current entry of the maxima, the sums or the best ids.
 .macro locate array
         mov     r10, [head + \array]
         add     r10, entry

@@ -41,7 +41,7 @@
 #define column  r8
 #define columns r9
 
-// The stride of `floats` in the scratch: a multiple of 64, and 16 to spare.
+// Compute the bytes in a scratch row of `floats`: they are rounded up to a multiple of 64, and 16 are added.
 .macro scratch_stride result, floats
         lea     \result, [\floats + 63]
         and     \result, -64

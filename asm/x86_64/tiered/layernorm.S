@@ -11,7 +11,7 @@
 #define target r8
 #define bytes  r9                       // in a row
 #define cursor rax                      // offset of the next 16 channels
-#define live   r10                      // and then the gains
+#define live   r10                      // Layernorm_live at first, and later the gains
 #define gain   r10
 #define bias   r11
 

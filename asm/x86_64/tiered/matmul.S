@@ -7,9 +7,9 @@
 #include "x86_64/tiered/kernel.h"
 
 #define settings   rbx                  // Matmul
-#define slices     rbp                  // still to do
-#define next_slice r12                  // its first weight
-#define next_item  r13                  // likewise
+#define slices     rbp                  // slices still to do
+#define next_slice r12                  // the first weight of the next slice
+#define next_item  r13                  // the first weight of this thread's likely next item
 
 function TIERED(matmul), export=1
         prologue saved=4, locals=Product_size

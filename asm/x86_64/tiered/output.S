@@ -41,7 +41,7 @@
 
 #define addend rbx                      // this row's offset
 
-// A value less itself is zero if it is finite, and otherwise NaN. m14 gathers the bits of all those.
+// x - x is zero if x is finite, and otherwise NaN. m14 gathers the bits of that difference for every result.
 .macro watch_m0
         vsubps  m2, m0, m0
         vorps   m14, m14, m2
