@@ -12,10 +12,10 @@ __all__ = ["Config", "Error", "Generation", "Model", "Score", "Word", "__version
 
 if TYPE_CHECKING:
     from gpt2asm._base.weights import Config
-    from gpt2asm._generation.loop import Generation
+    from gpt2asm._generation import Generation
     from gpt2asm._load import load
     from gpt2asm._model import Model
-    from gpt2asm._scoring.scorer import Score
+    from gpt2asm._scoring import Score
     from gpt2asm._scoring.words import Word
 else:
     # These need NumPy, which takes longer to import than `gpt2asm --help` takes to run.

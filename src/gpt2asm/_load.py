@@ -9,17 +9,19 @@ from typing import Any
 
 from gpt2asm._base.errors import FormatError, InputError
 from gpt2asm._base.files import expand_home
-from gpt2asm._dispatch import settings
-from gpt2asm._dispatch.gate import trusted_backend
-from gpt2asm._engine import Engine
+from gpt2asm._base.public import public
+from gpt2asm._dispatch import Settings, backend_for
+from gpt2asm._engine import Engine, Runtime
+from gpt2asm._engine.recipe import PRECISIONS
 from gpt2asm._formats import Checkpoint, hub, open_checkpoint
 from gpt2asm._formats.tokenizer import Tokenizer, open_tokenizer
 from gpt2asm._host.float_mode import in_default_mode
 from gpt2asm._model import Model
-from gpt2asm._prepare.calibration import choose_corpus
+from gpt2asm._prepare.calibration import choose_calibration
 from gpt2asm._prepare.packing import packed_model
 
 
+@public
 @in_default_mode
 def load(
     source: hub.Source = "gpt2",
@@ -41,17 +43,22 @@ def load(
     """
     # A pickle keeps these as they were given, so that the machine that loads it applies its own defaults.
     given: dict[str, Any] = {"precision": precision, "threads": threads, "backend": backend}
-    precision = settings.precision(precision)
-    threads = settings.threads(threads)
-    backend = settings.backend(backend)
-    if calibration is not None and precision != "int8":
-        raise InputError(f"calibration is only for int8, but the precision is {precision}")
-    if precision.startswith("amx") or backend == "apple-amx":
-        from gpt2asm._dispatch import amx  # few loads need it
+    return open_model(source, Settings.of(**given), tokenizer, calibration, **given)
 
-        kernels = amx.choose(precision, backend)
-    else:
-        kernels = trusted_backend(backend)
+
+def open_model(
+    source: hub.Source,
+    settings: Settings,
+    tokenizer: hub.Source | None,
+    calibration: hub.Source | None,
+    **given: Any,
+) -> Model:
+    """Load a model with settings that are complete. Unpickling it passes `given` to `load`."""
+    precision = settings.precision
+    calibrates = PRECISIONS[precision].quantised
+    if calibration is not None and not calibrates:
+        raise InputError(f"calibration is only for int8, but the precision is {precision}")
+    backend = backend_for(settings)
     chosen = None if tokenizer is None else open_tokenizer(tokenizer)
     checkpoint = open_checkpoint(_anchor(source), chosen)
     if chosen:
@@ -64,8 +71,9 @@ def load(
         _check_fit(beside := open_tokenizer(place), checkpoint)
         return beside
 
-    corpus = choose_corpus(calibration, checkpoint.config, find_tokenizer) if precision == "int8" else None
-    engine = Engine(packed_model(checkpoint, precision, kernels, threads, corpus), kernels, threads)
+    tokens = choose_calibration(calibration, checkpoint.config, find_tokenizer) if calibrates else None
+    packed = packed_model(checkpoint, precision, backend, settings.threads, tokens)
+    engine = Engine(packed, Runtime(backend, settings.threads))
     load_again = functools.partial(
         load,
         _anchor(source),

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import groupby
 
 import numpy as np
 import tiktoken  # noqa: F401  # a child that was forked during another thread's import of it would hang
 
-from gpt2asm._base.arguments import is_series, listed, token_ids, unexpected
+from gpt2asm._base.arguments import integer, is_series, listed, token_ids, unexpected
 from gpt2asm._base.errors import InputError
 from gpt2asm._base.weights import Config, Floats
 from gpt2asm._engine import Engine, Piece
 from gpt2asm._engine.rows import Ids
 from gpt2asm._formats.tokenizer import LLMC_FILENAME, Tokenizer
-from gpt2asm._generation.loop import Continuation, Decoder, Generation, Limits
+from gpt2asm._generation.loop import Continuation, Decoder
+from gpt2asm._generation.result import Generation
 from gpt2asm._generation.sampling import Sampling, choose_seed
+from gpt2asm._generation.stopping import Stopping
 from gpt2asm._host.float_mode import each_in_default_mode, in_default_mode
 from gpt2asm._host.locks import renew_property_locks
-from gpt2asm._scoring.scorer import Score, Scorer
+from gpt2asm._scoring.score import Score
+from gpt2asm._scoring.scorer import Scorer
 
 os.register_at_fork(after_in_child=lambda: renew_property_locks(Tokenizer))
 
@@ -41,7 +44,7 @@ class Model:
         self._config = engine.config
         self._precision = engine.precision
         self._backend = engine.backend.name
-        self._threads = engine.threads
+        self._threads = engine.runtime.threads
 
     @property
     def config(self) -> Config:
@@ -63,6 +66,11 @@ class Model:
         """The number of threads that run it, the caller's among them."""
         return self._threads
 
+    @property
+    def has_tokenizer(self) -> bool:
+        """Whether it takes and gives text, as well as token ids."""
+        return self._find_tokenizer() is not None
+
     def encode(self, text: str) -> list[int]:
         """Return the ids of a text. No token is added, and a typed `<|endoftext|>` is ordinary text."""
         if not isinstance(text, str):
@@ -74,6 +82,10 @@ class Model:
         tokenizer, ids = self._tokenizer(), token_ids("ids", ids, self.config.vocab_size)
         runs = groupby(ids, lambda token: token < tokenizer.size)
         return "".join(tokenizer.decode(run) if known else "\ufffd" * len(list(run)) for known, run in runs)
+
+    def token_bytes(self, token: int) -> bytes:
+        """Return the bytes of one token, which may start or end inside a character."""
+        return self._tokenizer().token_bytes(integer("token", token))
 
     @in_default_mode
     def logits(self, ids: Ids) -> Floats:
@@ -136,8 +148,11 @@ class Model:
         The text ends just before the first of the `stop` strings. In fp32 and int8, a seed gives the same
         text on every machine.
         """
-        sampling, limits = Sampling.of(temperature, top_k, top_p), Limits.of(max_tokens, stop, stop_at_eot)
-        decoder = self._decoder(sampling, limits, needs_text=bool(limits.stop))
+        sampling, stopping = (
+            Sampling.of(temperature, top_k, top_p),
+            Stopping.of(max_tokens, stop, stop_at_eot),
+        )
+        decoder = self._decoder(sampling, stopping, needs_text=bool(stopping.stop))
         continuation = Continuation(decoder, "the prompt", self._ids("prompt", prompt), choose_seed(seed))
         return decoder.finish([continuation])[0]
 
@@ -155,10 +170,13 @@ class Model:
         stop_at_eot: bool = True,
     ) -> list[Generation]:
         """Continue several prompts together, which is faster. Item i equals `generate` with `seed + i`."""
-        sampling, limits = Sampling.of(temperature, top_k, top_p), Limits.of(max_tokens, stop, stop_at_eot)
+        sampling, stopping = (
+            Sampling.of(temperature, top_k, top_p),
+            Stopping.of(max_tokens, stop, stop_at_eot),
+        )
         if not is_series(prompts):
             raise unexpected("prompts", "a list of prompts", prompts)
-        decoder, first = self._decoder(sampling, limits, needs_text=bool(limits.stop)), choose_seed(seed)
+        decoder, first = self._decoder(sampling, stopping, needs_text=bool(stopping.stop)), choose_seed(seed)
         # Ids are copied as they come, since an iterator may reuse its buffer. Texts can wait.
         given = (p if isinstance(p, str) else self._ids(f"prompts[{i}]", p) for i, p in enumerate(prompts))
         continuations = [
@@ -179,16 +197,42 @@ class Model:
         top_p: float | None = None,
         stop: str | Iterable[str] = (),
         stop_at_eot: bool = True,
-    ) -> Iterator[str]:
-        """Yield the text of `generate` as it comes, never with part of a character or of a stop string."""
-        sampling, limits = Sampling.of(temperature, top_k, top_p), Limits.of(max_tokens, stop, stop_at_eot)
-        pieces = self._continue(prompt, seed, sampling, limits, needs_text=True)
-        return each_in_default_mode(filter(None, pieces))
+    ) -> Generator[str, None, Generation]:
+        """Yield the text of `generate` as it comes, never with part of a character or of a stop string.
+
+        The generator's return value is the Generation.
+        """
+        sampling, stopping = (
+            Sampling.of(temperature, top_k, top_p),
+            Stopping.of(max_tokens, stop, stop_at_eot),
+        )
+        return each_in_default_mode(self._continue(prompt, seed, sampling, stopping, needs_text=True).texts())
+
+    @in_default_mode
+    def stream_tokens(
+        self,
+        prompt: str | Ids = "",
+        *,
+        max_tokens: int = 100,
+        seed: int | None = None,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        stop: str | Iterable[str] = (),
+        stop_at_eot: bool = True,
+    ) -> Generator[int, None, Generation]:
+        """Like `stream`, but yield each id as it is drawn. It needs no tokenizer."""
+        sampling, stopping = (
+            Sampling.of(temperature, top_k, top_p),
+            Stopping.of(max_tokens, stop, stop_at_eot),
+        )
+        continuation = self._continue(prompt, seed, sampling, stopping, needs_text=bool(stopping.stop))
+        return each_in_default_mode(continuation.ids())
 
     def close(self) -> None:
         """Stop the threads and free the weights. Closing twice is harmless."""
         if engine := self._running:
-            engine.close()
+            engine.runtime.close()
             self._running = None
 
     def __enter__(self) -> Model:
@@ -228,11 +272,13 @@ class Model:
         return token_ids(name, value, self.config.vocab_size)
 
     def _continue(
-        self, prompt: str | Ids, seed: int | None, sampling: Sampling, limits: Limits, *, needs_text: bool
+        self, prompt: str | Ids, seed: int | None, sampling: Sampling, stopping: Stopping, *, needs_text: bool
     ) -> Continuation:
-        decoder = self._decoder(sampling, limits, needs_text=needs_text)
+        decoder = self._decoder(sampling, stopping, needs_text=needs_text)
         return Continuation(decoder, "the prompt", self._ids("prompt", prompt), choose_seed(seed))
 
-    def _decoder(self, sampling: Sampling, limits: Limits, *, needs_text: bool) -> Decoder:
+    def _decoder(self, sampling: Sampling, stopping: Stopping, *, needs_text: bool) -> Decoder:
         engine = self._engine()
-        return Decoder(engine, self._tokenizer() if needs_text else self._find_tokenizer(), sampling, limits)
+        return Decoder(
+            engine, self._tokenizer() if needs_text else self._find_tokenizer(), sampling, stopping
+        )

@@ -11,6 +11,7 @@ import gpt2asm
 from gpt2asm._cli import main
 from gpt2asm._engine import Piece
 from gpt2asm._engine.coins import coins
+from gpt2asm._engine.cursor import Draws, sample
 from gpt2asm._formats import read_tokens
 
 pytestmark = pytest.mark.real
@@ -86,7 +87,7 @@ def test_each_of_llmcs_coins_falls_by_its_token(gpt2, llmc_run):
     # The running sum rises with the id, so these two draws span the ids within 1e-4 of the coin.
     nudged = np.clip([*(thrown - 1e-4), *(thrown + 1e-4)], 0, 1 - 2**-24).tolist()
     piece = Piece([gpt2.config.eot_token, *run["tokens"][:-1]])
-    drawn = gpt2._engine().sample([piece], 2 * list(range(len(tokens))), None, nudged)
+    drawn = sample(gpt2._engine(), [piece], 2 * list(range(len(tokens))), None, nudged, Draws())
     lowest, highest = np.reshape(drawn, (2, -1))
     assert np.flatnonzero((tokens < lowest) | (tokens > highest)).tolist() == []
 

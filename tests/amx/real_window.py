@@ -15,7 +15,7 @@ import numpy as np
 
 import gpt2asm
 from gpt2asm._bench.accuracy import compare
-from gpt2asm._engine import Engine, Piece, available_backends
+from gpt2asm._engine import Engine, Piece, Runtime, available_backends
 from gpt2asm._engine.backends import amx_backend
 from gpt2asm._formats import open_checkpoint, read_tokens
 from gpt2asm._prepare.packing import packed_model
@@ -48,8 +48,8 @@ def check(path, name):
     precision, mix, reference = PASSES[name]
     with np.load(path) as arrays:
         ids, wanted = arrays["ids"].tolist(), arrays[reference]
-    with unit.available(), closing(Engine(packed(precision, mix), unit.backend(mix), THREADS)) as engine:
-        found = engine.logits([Piece(ids)], range(TOKENS))
+    with unit.available(), closing(Runtime(unit.backend(mix), THREADS)) as runtime:
+        found = Engine(packed(precision, mix), runtime).logits([Piece(ids)], range(TOKENS))
     if not model.ON_A_MAC:
         print(model.take_counts())
     if mix:

@@ -1,13 +1,13 @@
 """The AMX kernels, alone and in whole passes, give the bits of NEON and of the C model."""
 
 import functools
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
 
 from gpt2asm._check.linear import Matmul
-from gpt2asm._engine import Engine, Piece
+from gpt2asm._engine import Engine, Piece, Runtime
 from gpt2asm._engine.backends import choose_backend
 from gpt2asm._prepare.pack import pack
 from kernels import model as arithmetic
@@ -39,8 +39,10 @@ def mixed_matmul(mix, x, weight, bias, arithmetic="f32"):
     return wide
 
 
+@contextmanager
 def engine(backend, precision, threads, weights=WEIGHTS):
-    return closing(Engine(pack(weights, backend, precision), backend, threads))
+    with closing(Runtime(backend, threads)) as runtime:
+        yield Engine(pack(weights, backend, precision), runtime)
 
 
 def logits(backend, precision, rows, threads):

@@ -7,8 +7,8 @@ import pytest
 
 import gpt2asm
 from gpt2asm._engine.coins import coins
-from gpt2asm._generation.loop import TextGate
 from gpt2asm._generation.sampling import Sampling
+from gpt2asm._generation.stopping import TextGate
 from support import reference
 
 EOT = 299
@@ -140,3 +140,14 @@ def test_bad_arguments_are_refused_by_name_and_at_once(model, name, values):
         for method in model.generate, model.stream:
             with pytest.raises(gpt2asm.Error, match=name):
                 method(**{name: value})
+
+
+@pytest.mark.parametrize("method", ["stream", "stream_tokens"])
+def test_a_stream_returns_its_generation(model, method):
+    def run():
+        ended.append((yield from getattr(model, method)("a", max_tokens=9, seed=3)))
+
+    ended, wanted = [], model.generate("a", max_tokens=9, seed=3)
+    pieces = list(run())
+    assert ended == [wanted]
+    assert "".join(pieces) == wanted.text if method == "stream" else pieces == wanted.tokens

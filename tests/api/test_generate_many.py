@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpt2asm
-from gpt2asm._engine import Engine
+from gpt2asm._engine import Cursor
 from gpt2asm._engine.coins import coins
 from support import reference, tiny
 
@@ -20,14 +20,13 @@ def one_by_one(model, prompts, seed, **settings):
 @pytest.fixture
 def passes(monkeypatch):
     """The number of sequences and the cache's slots at each step of decoding."""
-    seen, decode = [], Engine.decode
+    seen, step = [], Cursor.step
 
-    def watched(engine, pieces, cache, *rest):
-        for tokens in decode(engine, pieces, cache, *rest):
-            seen.append((len(tokens), cache.slots))
-            yield tokens
+    def watched(cursor, coins):
+        seen.append((len(coins), cursor._cache.slots))
+        return step(cursor, coins)
 
-    monkeypatch.setattr(Engine, "decode", watched)
+    monkeypatch.setattr(Cursor, "step", watched)
     return seen
 
 

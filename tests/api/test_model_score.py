@@ -1,11 +1,13 @@
 """Model.score: what is scored, given what, and how it is shared among words."""
 
+import dataclasses
 import math
 
 import numpy as np
 import pytest
 
 import gpt2asm
+from gpt2asm._formats.tokenizer import Tokenizer
 from gpt2asm._scoring.words import score_words
 from support import reference, tiny
 
@@ -86,7 +88,8 @@ def test_a_word_with_no_scored_token_has_no_score(model):
 
 @pytest.mark.portable
 def test_a_space_that_the_tokenizer_added_shifts_no_word():
-    words = score_words("ab c", [b" a", b"b", b" c"], np.float32([-1, -2, -4]), unscored=0)
+    spans = Tokenizer("file", 0, [b" a", b"b", b" c"], []).spans("ab c", [0, 1, 2])
+    words = score_words("ab c", spans[:, 0], np.float32([-1, -2, -4]))
     assert [word.logprob for word in words] == [-3, -4]
 
 
@@ -96,3 +99,26 @@ def test_a_space_that_the_tokenizer_added_shifts_no_word():
 def test_bad_arguments_are_refused_by_name(model, arguments):
     with pytest.raises(gpt2asm.Error, match=f"{next(iter(arguments))}: expected"):
         model.score(**{"text": "a"} | arguments)
+
+
+def test_spans_place_each_scored_token_in_the_text(model):
+    score = model.score("a the\u00e9\u20ac", bos=False, eos=True)
+    assert score.unscored == (ord("a"),)
+    assert score.spans.tolist() == [[1, 5], [5, 6], [6, 7], [6, 7], [6, 7], [7, 7]]
+    assert model.score([1, 2]).spans is None
+
+
+def test_a_score_is_a_dataclass_of_four_fields(model):
+    words = model.score("the cat").words
+    assert vars(model.score("the cat"))["words"] == words
+    assert list(dataclasses.asdict(model.score("the cat"))) == ["tokens", "logprobs", "top", "words"]
+    assert dataclasses.replace(model.score("the cat"), top=[]).words == words
+    assert dataclasses.replace(model.score("a"), top=[]).spans.tolist() == [[0, 1]]
+    assert repr(words) in repr(model.score("the cat"))
+
+
+def test_an_error_names_its_argument_and_item(model):
+    with pytest.raises(gpt2asm.Error) as caught:
+        list(model.score_many([[1], [1], [-1]]))
+    error = caught.value
+    assert (error.argument, error.index, f"texts[2]: {error.reason}") == ("texts", 2, str(error))

@@ -1,8 +1,10 @@
 """A Model pickles as the arguments of load."""
 
+import dataclasses
 import multiprocessing
 import pickle
 import shutil
+import typing
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
@@ -41,3 +43,16 @@ def test_defaults_are_those_of_the_receiver(checkpoint, monkeypatch):
     monkeypatch.setenv("GPT2A_THREADS", "2")
     with pickle.loads(data) as copy:
         assert (copy.precision, copy.threads) == ("fp16", 1)
+
+
+def test_a_pickle_names_no_private_module(model):
+    score = model.score("the cat")
+    for value in model, score, model.generate(max_tokens=2), model.config:
+        assert b"gpt2asm._" not in pickle.dumps(value)
+    copy = pickle.loads(pickle.dumps(score))
+    assert (copy.words, copy.spans.tolist()) == (score.words, score.spans.tolist())
+
+
+@pytest.mark.parametrize("kind", [gpt2asm.Score, gpt2asm.Word, gpt2asm.Generation, gpt2asm.Config])
+def test_the_public_classes_keep_their_type_hints(kind):
+    assert {field.name for field in dataclasses.fields(kind)} <= set(typing.get_type_hints(kind))

@@ -11,10 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 import gpt2asm
-from gpt2asm._bench import jobs, limits, report
+from gpt2asm._bench import gauge, jobs, report
 from gpt2asm._bench.contest import Contest, Entrant, spread
 from gpt2asm._cli import main
-from gpt2asm._engine import choose_backend
 from gpt2asm._engine.recycler import Recycler
 from tools.bench import options, ratios, worker
 
@@ -36,7 +35,7 @@ def machine(speeds):
     """Limits that are those fractions of 1e11, one after another, and that read best in three streams."""
     return SimpleNamespace(
         peaks=lambda: {"fp32": 1e11 * next(speeds)},
-        bandwidths=lambda size: {n: (1e11 - abs(n - 3) * 1e10) * next(speeds) for n in limits.STREAMS},
+        bandwidths=lambda size: {n: (1e11 - abs(n - 3) * 1e10) * next(speeds) for n in gauge.STREAMS},
     )
 
 
@@ -153,10 +152,10 @@ def test_a_peer_that_dies_is_named(start, message):
 
 
 def test_the_limits_count_all_their_work(backend, monkeypatch):
-    monkeypatch.setattr(limits, "_TURNS", 100)
-    monkeypatch.setattr(limits, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
+    monkeypatch.setattr(gauge, "_TURNS", 100)
+    monkeypatch.setattr(gauge, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
     size = 32 * 128 * 24
-    with closing(limits.Limits(choose_backend(backend), 2, size)) as measured:
+    with closing(gauge.Gauge(backend, 2, size)) as measured:
         assert measured.peaks() == {"fp32": 2 * 100 * 384}
         rates = measured.bandwidths(size)
     assert list(rates) == [1, 2, 3, 4, 5, 6, 7, 8]
@@ -165,7 +164,7 @@ def test_the_limits_count_all_their_work(backend, monkeypatch):
 
 @pytest.mark.portable
 def test_the_command_covers_each_precision(checkpoint, capsys, monkeypatch):
-    monkeypatch.setattr(limits, "_TURNS", 100)
+    monkeypatch.setattr(gauge, "_TURNS", 100)
     assert main(["bench", "-m", str(checkpoint), "--rounds", "1", "--json"]) == 0
     fp32, fp16, int8, *_ = json.loads(capsys.readouterr().out)["entrants"]
     assert [each["precision"] for each in (fp32, fp16, int8)] == ["fp32", "fp16", "int8"]

@@ -68,15 +68,13 @@ def test_the_backends_share_out_every_case_once():
 
 
 @pytest.mark.parametrize("broken", ["fp16", "int8"])
-def test_the_gate_covers_the_precision_in_use(unproven, broken, monkeypatch):
+def test_the_gate_covers_every_precision(unproven, broken, monkeypatch):
     convert, function = WORKING.schemes[broken].convert, library.function
     monkeypatch.setattr(
         library, "function", lambda name: (lambda *_: 0) if name == convert else function(name)
     )
-    assert gate.fault_of("untried", "fp32") is None
-    for precision in broken, None:
-        with pytest.raises(gpt2asm.Error, match=f"{convert} got Convert"):
-            gate.trusted_backend("untried", precision)
+    with pytest.raises(gpt2asm.Error, match=f"{convert} got Convert"):
+        gate.trusted_backend("untried")
 
 
 def test_a_wrong_kernel_is_named(broken_gelu, capsys):

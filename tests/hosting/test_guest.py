@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import gpt2asm
-from gpt2asm._engine import Piece, pool
+from gpt2asm._engine import pool
 from gpt2asm._formats.tokenizer import Tokenizer
 from support import tiny
 from support.guest import IDS, holds_in_a_child, outcome, outcomes, run_script
@@ -41,7 +41,7 @@ def alarm(handler, seconds):
 
 def in_mid_call(model, action):
     """Run `action` inside a call, where a signal handler or a finaliser might run."""
-    model._engine().sample([Piece(IDS)], [0], None, [0.5], prune=lambda _: action())
+    model._engine().runtime.in_turn(action)
 
 
 @contextmanager
@@ -63,7 +63,9 @@ def test_a_fork_in_mid_call_leaves_both_sides_working(shared):
     wanted, whole = outcome(shared, 0), list(shared.stream("a", seed=1, max_tokens=5))
     stream = shared.stream("a", seed=1, max_tokens=5)
     first = next(stream)
-    shared._engine()._pool._foreground = 1  # qemu aborts if the child of a threaded process starts a thread
+    shared._engine().runtime.pool._foreground = (
+        1  # qemu aborts if the child of a threaded process starts a thread
+    )
 
     def works():
         same = outcome(shared, 0) == wanted and [first, *stream] == whole
@@ -156,7 +158,7 @@ def test_re_entry_is_an_error_that_harms_nothing(shared, use):
 def test_ctrl_c_interrupts_a_long_pass(tmp_path):
     weights = tiny.random_weights(context_length=4096, n_embd=128, n_head=32, n_layer=4)
     with gpt2asm.load(tiny.write_llmc(tmp_path / "long.bin", weights), threads=2) as model:
-        wanted, state = outcome(model, 0), model._engine()._pool.state
+        wanted, state = outcome(model, 0), model._engine().runtime.pool.state
         finished, due = state.step, []
 
         def interrupt(*_):

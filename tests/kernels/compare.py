@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpt2asm._check.bench import Bench
+from gpt2asm._check.rig import Rig
 
 from .native import ALLOCATORS, checked_call
 
@@ -26,7 +26,7 @@ def within(found, exact, bound, label=""):
 def matches(backend, case, **wanted):
     """Run a case through the shim, with guard pages at each end in turn. Any padding must be zeros."""
     for end, allocate in ALLOCATORS.items():
-        found = case.run(Bench(backend, allocate, checked_call))
+        found = case.run(Rig(backend, allocate, checked_call))
         if "padding" in found:
             assert not found.pop("padding").any(), case
         assert found.keys() == wanted.keys()

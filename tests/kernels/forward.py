@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpt2asm._engine.packed import padded_head_size
+from gpt2asm._engine.recipe import INT8, WIDE
 from gpt2asm._prepare.pack import packed_tensors
 
 from . import model
@@ -33,7 +34,11 @@ def forward(weights, tokens, arithmetic="f32", moments=None):
     config, plain = weights.config, arithmetic == "f32"
     heads, size = config.n_head, config.head_size
     spread = size if plain else padded_head_size(config)
-    tensors = {} if plain else dict(packed_tensors(weights, "int8x4" if moments else "f16", moments))
+    tensors = (
+        {}
+        if plain
+        else dict(packed_tensors(weights, *((INT8, "int8x4") if moments else (WIDE, "f16")), moments))
+    )
 
     def norm(x, layer):
         return model.layernorm(x, layer.gain, layer.bias, config.layer_norm_epsilon)

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from gpt2asm._check import amx, answers
-from gpt2asm._check.bench import Bench
 from gpt2asm._check.case import SchemeCase
+from gpt2asm._check.rig import Rig
 from gpt2asm._engine.backends import BACKENDS, amx_backend
 from gpt2asm._host import cpu, library
 
@@ -43,8 +43,8 @@ def test_every_exported_kernel_has_a_case(backend):
             covered |= {name for scheme in schemes for name in (scheme.convert, scheme.matmul)}
             continue
         for case in set(cases) - done:
-            case.run(bench := Bench(row))
-            covered.update(bench.called)
+            case.run(rig := Rig(row))
+            covered.update(rig.called)
             done.add(case)
     kernels = {name.decode() for name in symbols if not name.startswith((b"tiles_", b"limit_"))}
     assert f"matmul_{backend.suffix}" in kernels

@@ -1,6 +1,6 @@
 """Whole passes give the bits of the C model."""
 
-from gpt2asm._engine import Engine, Piece
+from gpt2asm._engine import Engine, Piece, Runtime
 from gpt2asm._prepare.moments import calibrate
 from gpt2asm._prepare.pack import pack
 from support.tiny import random_weights
@@ -34,17 +34,17 @@ def check_pass(backend, precision, length, shape):
     targets = [*tokens[1:], last]
     moments = None
     if scheme.arithmetic == "int8":
-        engine = Engine(pack(weights), backend, threads=1)
+        engine = Engine(pack(weights), Runtime(backend, 1))
         moments = calibrate(engine, [range(8)])
-        engine.close()
+        engine.runtime.close()
     logits, centred = forward(weights, tokens, scheme.arithmetic, moments)
     wanted = model.head(centred, targets)
     reference = logits if scheme.arithmetic == "f32" else forward(weights, tokens)[0]
     within(logits, reference, DRIFT[scheme.arithmetic] * abs(reference).max())
 
-    engine = Engine(pack(weights, backend, precision, moments), backend, threads=2)
+    engine = Engine(pack(weights, backend, precision, moments), Runtime(backend, 2))
     same_bits(engine.logits([Piece(tokens)], range(length)), logits, "logits")
     logprobs, top = engine.score([Piece(tokens)], range(length), targets)
-    engine.close()
+    engine.runtime.close()
     same_bits(logprobs, wanted["logprobs"], "logprobs")
     same_bits(top, wanted["top"], "top")

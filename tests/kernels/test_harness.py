@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from gpt2asm._check import cases
-from gpt2asm._check.bench import Bench, StrayWriteError
+from gpt2asm._check.rig import Rig, StrayWriteError
 
 from . import native
 from .compare import same_bits, within
@@ -46,7 +46,7 @@ def test_one_float_beyond_a_buffer_faults(backend, end, columns):
         try:
             faulthandler.disable()
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            STORE.run(Bench(backend, native.ALLOCATORS[end], shifted(columns)))
+            STORE.run(Rig(backend, native.ALLOCATORS[end], shifted(columns)))
         finally:
             os._exit(0)
     assert -os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) in (signal.SIGSEGV, signal.SIGBUS)
@@ -54,7 +54,7 @@ def test_one_float_beyond_a_buffer_faults(backend, end, columns):
 
 def test_one_float_outside_the_block_is_seen(backend):
     with pytest.raises(StrayWriteError, match="store"):
-        STORE.run(Bench(backend, call=shifted(-1)))
+        STORE.run(Rig(backend, call=shifted(-1)))
 
 
 def test_the_comparisons_are_strict():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpt2asm._check import cases
-from gpt2asm._check.bench import Bench
+from gpt2asm._check.rig import Rig
 
 from . import model
 from .answers import expected
@@ -58,10 +58,10 @@ def test_store_raises_its_alarm_for_any_result_that_is_not_finite(backend, bad):
     for column in range(35):
         case = cases.Output("store", 2, 35)
         case.inputs["sums"][column % 2, column] = bad
-        assert case.run(Bench(backend))["alarm"] == 1
+        assert case.run(Rig(backend))["alarm"] == 1
     case = cases.Output("store", 2, 35)
     case.inputs["sums"][:] = np.finfo(np.float32).max
-    assert "alarm" not in case.run(Bench(backend))
+    assert "alarm" not in case.run(Rig(backend))
 
 
 def test_residual(backend):
@@ -134,6 +134,6 @@ def test_attention_keeps_later_tokens_out_of_earlier_rows(backend):
     case = cases.Attention(7, 5, 3, 32)
     wanted = model.attention(**case.inputs)
     case.inputs["keys"][-1] = case.inputs["values"][-1] = np.nan
-    out = case.run(Bench(backend))["out"]
+    out = case.run(Rig(backend))["out"]
     same_bits(out[:-1], wanted[:-1])
     assert np.isnan(out[-1]).all()

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 import pytest
 
-from gpt2asm._check.bench import Bench
 from gpt2asm._check.linear import Convert, Matmul
+from gpt2asm._check.rig import Rig
 
 from . import model
 from .answers import expected
@@ -203,7 +203,7 @@ def test_a_bad_input_spoils_all_of_its_row_and_no_other(mode, scheme):
         case = Matmul(scheme, 3, 16, 128, column=0)
         wanted = expected(case)["out"]
         case.inputs["x"][row, channel] = bad
-        out = case.run(Bench(mode[0]))["out"]
+        out = case.run(Rig(mode[0]))["out"]
         assert not np.isfinite(out[row]).any()
         same_bits(np.delete(out, row, 0), np.delete(wanted, row, 0))
 

@@ -54,7 +54,15 @@ def test_pausing_after_every_item_changes_nothing(backend, threads, patient):
     assert pool.threads == threads
     pool.state.slice = 0
     pool.state.patience *= patient
-    pool.run(plan.address, lambda step: places.append((step, pool.state.item)))
+    resume = pool._resume
+
+    def watched(address):
+        if paused := resume(address):
+            places.append((pool.state.step, pool.state.item))
+        return paused
+
+    pool._resume = watched
+    pool.run(plan.address)
     pool.close()
     same_bits(buffers, wanted)
     assert places == sorted(set(places))

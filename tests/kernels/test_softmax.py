@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gpt2asm._check import cases
-from gpt2asm._check.bench import Bench
+from gpt2asm._check.rig import Rig
 
 from . import model, native
 from .answers import expected
@@ -93,7 +93,7 @@ def test_a_nan_is_never_hidden(backend):
     for place in 0, 21, 399, slice(None):
         head, sampler = cases.Head(2, 400), cases.Sampler(2, 400)
         head.inputs["logits"][0, place] = sampler.inputs["logits"][0, place] = np.nan
-        scored, drawn = head.run(Bench(backend)), sampler.run(Bench(backend))["drawn"]
+        scored, drawn = head.run(Rig(backend)), sampler.run(Rig(backend))["drawn"]
         assert np.isnan(scored["logprobs"]).tolist() == [True, False]
         assert 0 <= scored["top"][0] < 400
         assert drawn[0] == -1 < drawn[1]

@@ -16,6 +16,7 @@ import gpt2asm
 from gpt2asm import _cache
 from gpt2asm._cache import entry, store
 from gpt2asm._cli import main
+from gpt2asm._engine.recipe import FP32, INT8, WIDE
 from gpt2asm._prepare import packing
 from gpt2asm._prepare.pack import packed_tensors
 from gpt2asm._prepare.recipes import Moments
@@ -287,7 +288,8 @@ def test_the_layout_number_changes_with_the_layout(weights):
     widths = {name[:-7]: tensor.shape[1] for name, tensor in packed_tensors(weights) if "panels" in name}
     moments = {name: Moments(*np.arange(2 * n, dtype=np.float32).reshape(2, n)) for name, n in widths.items()}
     for layout in "f32", "f16", "f16x32", "int8x4", "int8x8", "int8-unsigned", "int8-vnni":
-        for name, tensor in packed_tensors(weights, layout, moments if "int8" in layout else None):
+        recipe = {"f32": FP32, "f16": WIDE, "int": INT8}[layout[:3]]
+        for name, tensor in packed_tensors(weights, recipe, layout, moments):
             digest.update(f"{name} {tensor.shape}".encode() + tensor.tobytes())
     assert (packing._LAYOUT, digest.hexdigest()[:16]) == (1, "4853c4ae720c17bd")
 

@@ -15,7 +15,7 @@ from gpt2asm._cache import entry
 from gpt2asm._formats import open_checkpoint, read_tokens
 from gpt2asm._formats.hellaswag import read_hellaswag
 from gpt2asm._formats.tokenizer import open_tokenizer
-from gpt2asm._prepare.calibration import choose_corpus
+from gpt2asm._prepare.calibration import choose_calibration
 from gpt2asm._tables.readers import Layout, read
 from gpt2asm._tables.source import Source
 from support import kinds, tiny, torch_files
@@ -91,7 +91,7 @@ def write_calibration(path):
 
 def read_calibration(path):
     config = replace(WEIGHTS.config, vocab_size=257)
-    return choose_corpus(path, config, lambda: open_once(path.with_name("words.bin"))).sequences()
+    return choose_calibration(path, config, lambda: open_once(path.with_name("words.bin"))).sequences()
 
 
 def read_entry(path):

@@ -17,7 +17,7 @@ import gpt2asm
 from gpt2asm._bench import jobs, report
 from gpt2asm._bench.accuracy import Accuracy
 from gpt2asm._bench.contest import Contest, Entrant
-from gpt2asm._bench.limits import Limits
+from gpt2asm._bench.gauge import Gauge
 from gpt2asm._bench.modes import has_amx, modes
 from gpt2asm._formats import read_tokens
 from gpt2asm._host import cpu
@@ -75,12 +75,12 @@ class Benchmark:
                     self._accuracy[name] = process.ask(worker.accuracy, self._windows, self._reference)
                 time = partial(process.time, ids=self.ids)
                 contest.entrants.append(Entrant(engine, precision, time, self._accuracy[name], label))
-            limits = Limits(self.model._engine().backend, threads, max(contest.groups()), amx=has_amx())
-            stack.callback(limits.close)
+            gauge = Gauge(self.model.backend, threads, max(contest.groups()), amx=has_amx())
+            stack.callback(gauge.close)
             turns = contest.turns(self.options.rounds)
             for number, job in enumerate(turns, 1):
                 say(f"Turn {number} of {len(turns)}: {job.name}")
-                contest.take_turn(job, limits)
+                contest.take_turn(job, gauge)
         return contest
 
     def _engines(self, threads: int) -> Iterator[tuple[str, str, str, worker.Start]]:

@@ -10,7 +10,7 @@ import sys
 import numpy as np
 
 from gpt2asm._base.weights import Block, Config, Floats, Linear, Norm, Weights
-from gpt2asm._engine import Engine, Piece, choose_backend
+from gpt2asm._engine import Engine, Piece, Runtime, choose_backend
 from gpt2asm._engine.plan import Step
 from gpt2asm._host import library
 from gpt2asm._prepare.pack import pack
@@ -45,7 +45,7 @@ def main(modes: list[str]) -> None:
         precision, name = mode.split(":")
         backend = choose_backend(name)
         engine = Engine(
-            pack(weights, backend, precision, moments if precision == "int8" else None), backend, 1
+            pack(weights, backend, precision, moments if precision == "int8" else None), Runtime(backend, 1)
         )
         step: Step
         for step in engine.walk([Piece(ids)]):

@@ -12,7 +12,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from gpt2asm._base.errors import InputError
+from gpt2asm._base.errors import InputError, blame
 from gpt2asm._base.limits import LONGEST_TEXT
 
 
@@ -29,7 +29,7 @@ def brief(value: object) -> str:
 
 def unexpected(name: str, expected: str, value: object) -> InputError:
     """The error for an argument that is not what it should be."""
-    return InputError(f"{name}: expected {expected}, got {brief(value)}")
+    return blame(InputError(f"expected {expected}, got {brief(value)}"), name)
 
 
 def integer(name: str, value: object, least: int | None = None, most: int | None = None) -> int:

@@ -1,13 +1,35 @@
 """The errors that gpt2asm raises. Each carries one line that names the cause."""
 
+from __future__ import annotations
+
+from typing import TypeVar
+
 from gpt2asm._base.terminal import one_line
+
+_E = TypeVar("_E", bound="Error")
 
 
 class Error(Exception):
     """The base of every error that gpt2asm raises."""
 
+    argument: str | None = None  # The argument that is at fault, if the message starts with its name.
+    index: int | None = None  # The place of the item that is at fault, if that argument has many.
+    _reason: str | None = None
+
+    @property
+    def reason(self) -> str:
+        """The message, without the argument and index that it starts with."""
+        return self._reason or str(self)
+
     def __str__(self) -> str:
         return one_line(super().__str__())  # a name may hold a line break
+
+
+def blame(error: _E, argument: str, index: int | None = None) -> _E:
+    """The same kind of error, as the fault of an argument or of one of its items."""
+    blamed = type(error)(f"{argument}: {error}" if index is None else f"{argument}[{index}]: {error}")
+    blamed.argument, blamed.index, blamed._reason = argument, index, str(error)
+    return blamed
 
 
 class InputError(Error, ValueError):
@@ -28,9 +50,3 @@ class OutOfMemoryError(Error, MemoryError):
 
 class UnsupportedError(Error, RuntimeError):
     """This CPU or this build lacks what was asked for."""
-
-
-def overflow_error(precision: str) -> FormatError:
-    """The error for weights that are finite, but so large that the results are not."""
-    advice = "" if precision in ("fp32", "amx") else ": use precision fp32"
-    return FormatError(f"the model's logits are not finite, since its values overflow {precision}{advice}")

@@ -7,9 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpt2asm._base.public import public
+
 Floats = NDArray[np.float32]
+Integers = NDArray[np.int64]
 
 
+@public
 @dataclass(frozen=True)
 class Config:
     """The shape of a model, and the settings that change its mathematics."""

@@ -21,9 +21,9 @@ class Accuracy(NamedTuple):
 
 
 def _shifted(logits: Floats) -> NDArray[np.float64]:
-    wide = logits.astype(np.float64)
-    wide -= wide.max(axis=1, keepdims=True)
-    return wide
+    values = logits.astype(np.float64)
+    values -= values.max(axis=1, keepdims=True)
+    return values
 
 
 def _divergence(reference: Floats, other: Floats) -> float:

@@ -11,8 +11,9 @@ import numpy as np
 
 from gpt2asm._base.weights import Config
 from gpt2asm._bench.accuracy import Accuracy
-from gpt2asm._bench.jobs import WEIGHT_BYTES, Job, jobs, matrix_weights
-from gpt2asm._bench.limits import STREAMS, Limits
+from gpt2asm._bench.gauge import STREAMS, Gauge
+from gpt2asm._bench.jobs import Job, jobs, matrix_weights
+from gpt2asm._engine.recipe import PRECISIONS
 
 _SHORT_TURNS = 3  # of each short job in a round, since their times vary more
 
@@ -49,7 +50,7 @@ class Contest:
 
     def weight_bytes(self, entrant: Entrant) -> int:
         """What generating a token has to read."""
-        return matrix_weights(self.config) * WEIGHT_BYTES[entrant.precision]
+        return matrix_weights(self.config) * PRECISIONS[entrant.precision].weight_bytes
 
     def groups(self) -> dict[int, list[Entrant]]:
         """The entrants that are compared with each other, by the bytes of their weights, most first."""
@@ -60,18 +61,18 @@ class Contest:
         """A job's turns come together, so that no engine resizes its buffers between them."""
         return [job for job in jobs(self.config) for _ in range(rounds * (1 if job.long else _SHORT_TURNS))]
 
-    def take_turn(self, job: Job, limits: Limits) -> None:
+    def take_turn(self, job: Job, gauge: Gauge) -> None:
         """Time each entrant once, next to those that it is compared with and to its limit."""
         if job.long and job not in self.peaks:  # no short warm-up makes an engine allocate all that it needs
             for entrant in self.entrants:
                 entrant.time(job)
         if not job.generates:
-            limits.peaks()  # the warm-up that a pass has
-            for name, peak in limits.peaks().items():
+            gauge.peaks()  # the warm-up that a pass has
+            for name, peak in gauge.peaks().items():
                 self.peaks.setdefault(job, {}).setdefault(name, []).append(peak)
         for size, group in self.groups().items():
             if job.generates:
-                for streams, rate in limits.bandwidths(size).items():
+                for streams, rate in gauge.bandwidths(size).items():
                     self.reads[size, streams].append(rate)
             for entrant in group:
                 entrant.seconds[job].append(entrant.time(job))

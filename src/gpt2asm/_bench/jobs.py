@@ -13,7 +13,6 @@ from gpt2asm._model import Model
 WINDOW = 64  # tokens in the short pass, and in each window on which accuracy is measured
 NEW_TOKENS = 32
 WARM_UP_TOKENS = 4
-WEIGHT_BYTES = {"fp32": 4, "amx": 4, "fp16": 2, "amx16": 2, "int8": 1}
 
 
 class Runner(Protocol):
@@ -88,11 +87,7 @@ def matrix_weights(config: Config) -> int:
 def sample_ids(model: Model, count: int) -> list[int]:
     """Prose that int8 is not calibrated on: Python's manual. With no tokenizer, its bytes stand for ids."""
     text = " ".join(" ".join(topics[name] for name in sorted(topics)).split())[: 8 * count]
-    ids = (
-        model.encode(text)
-        if model._find_tokenizer()
-        else [b % model.config.vocab_size for b in text.encode()]
-    )
+    ids = model.encode(text) if model.has_tokenizer else [b % model.config.vocab_size for b in text.encode()]
     return ids[:count]
 
 

@@ -3,50 +3,52 @@
 from __future__ import annotations
 
 import functools
-import os
-from typing import Any, NamedTuple
-from unittest import mock
+from typing import NamedTuple
 
 from gpt2asm._base.errors import UnsupportedError
-from gpt2asm._dispatch import amx
-from gpt2asm._host import cpu
-from gpt2asm._load import load
+from gpt2asm._dispatch import Settings, amx, backend_for
+from gpt2asm._dispatch.settings import chosen_backend, chosen_threads
+from gpt2asm._engine.recipe import PRECISIONS
+from gpt2asm._load import open_model
 from gpt2asm._model import Model
+
+_SHARE = 25  # The percentage at which each way of sharing AMX's work is measured.
 
 
 class Mode(NamedTuple):
-    """A precision, and the variable that it turns on, if any."""
+    """A precision, and the way in which it shares its work."""
 
     precision: str
-    variable: str | None = None
+    engine: str = "gpt2asm"
+    amx_mix: int = 0
+    amx_background: int = 0
 
-    @property
-    def engine(self) -> str:
-        return f"gpt2asm {self.variable}=25" if self.variable else "gpt2asm"
-
-    def load(self, source: str, **settings: Any) -> Model:
-        variables = {name: "25" if name == self.variable else "" for name in _AMX_VARIABLES}
-        if self.precision != "int8":
-            settings.pop("calibration", None)
-        with mock.patch.dict(os.environ, variables):
-            return load(source, precision=self.precision, **settings)
-
-
-_AMX_VARIABLES = ("GPT2A_AMX_MIX", "GPT2A_AMX_E")
+    def load(
+        self, source: str, threads: int | None, tokenizer: str | None = None, calibration: str | None = None
+    ) -> Model:
+        """Load a model in this mode. Only the modes that calibrate use `calibration`."""
+        settings = Settings(
+            self.precision, chosen_threads(threads), chosen_backend(), self.amx_mix, self.amx_background
+        )
+        return open_model(
+            source, settings, tokenizer, calibration if PRECISIONS[self.precision].quantised else None
+        )
 
 
 @functools.cache
 def has_amx() -> bool:
     """Whether the unit passes its probe and its checks."""
-    if "neon" not in cpu.features():
-        return False
     try:
-        return all(amx.choose(precision, amx.NAME) for precision in amx.PRECISIONS)
+        return all(backend_for(Settings(precision, 1, amx.NAME)) for precision in amx.PRECISIONS)
     except UnsupportedError:
         return False
 
 
 def modes() -> list[Mode]:
-    """fp32 first."""
-    amx = [Mode("amx"), Mode("amx16"), *(Mode("amx16", name) for name in _AMX_VARIABLES)] if has_amx() else []
-    return [Mode("fp32"), Mode("fp16"), Mode("int8"), *amx]
+    """Every mode, with fp32 first."""
+    on_amx = [
+        *map(Mode, amx.PRECISIONS),
+        Mode("amx16", f"gpt2asm GPT2A_AMX_MIX={_SHARE}", amx_mix=_SHARE),
+        Mode("amx16", f"gpt2asm GPT2A_AMX_E={_SHARE}", amx_background=_SHARE),
+    ]
+    return [Mode("fp32"), Mode("fp16"), Mode("int8"), *(on_amx if has_amx() else [])]

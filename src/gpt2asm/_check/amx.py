@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from gpt2asm._check import answers, linear
 from gpt2asm._check.answers import Failure
-from gpt2asm._check.bench import Bench
 from gpt2asm._check.case import Case
+from gpt2asm._check.rig import Rig
 from gpt2asm._check.whole_pass import WholePass
 from gpt2asm._engine import Backend
 from gpt2asm._engine.backends import Scheme, amx_backend
+from gpt2asm._engine.recipe import FP32, NARROW
 from gpt2asm._host import cpu
 
 Compared = linear.Convert | linear.Matmul
@@ -20,7 +21,7 @@ Compared = linear.Convert | linear.Matmul
 def runnable(unit: Backend) -> dict[str, Scheme]:
     """The schemes whose NEON parts this CPU has. Those of fp32 need no extension."""
     whole = unit.needs <= cpu.features()
-    return {name: scheme for name, scheme in unit.schemes.items() if whole or scheme.arithmetic == "f32"}
+    return {name: scheme for name, scheme in unit.schemes.items() if whole or scheme.recipe is FP32}
 
 
 def compared_cases(scheme: Scheme) -> list[Compared]:
@@ -34,9 +35,9 @@ def differences(unit: Backend, cases: Iterable[Compared]) -> Iterator[Failure]:
     """Run each case on AMX and on its few-row NEON kernels, and yield those that differ."""
     for case in cases:
         assert case.scheme.few
-        wanted = answers.outcome(replace(case, scheme=case.scheme.few), Bench(unit))
-        if answers.outcome(case, bench := Bench(unit)) != wanted or wanted is None:
-            yield Failure(" or ".join(bench.called), case)
+        wanted = answers.outcome(replace(case, scheme=case.scheme.few), Rig(unit))
+        if answers.outcome(case, rig := Rig(unit)) != wanted or wanted is None:
+            yield Failure(" or ".join(rig.called), case)
 
 
 def known_cases(unit: Backend) -> list[Case]:
@@ -49,5 +50,5 @@ def few_row_cases() -> list[Case]:
     plain, mixed = (amx_backend(mix).schemes["amx16"].few for mix in (0, 100))
     assert plain
     assert mixed
-    ends = replace(plain, matmul=mixed.matmul), replace(mixed, arithmetic="narrow")
+    ends = replace(plain, matmul=mixed.matmul), replace(mixed, recipe=NARROW)
     return [*answers.scheme_cases(plain), *(case for end in ends for case in answers.scheme_cases(end))]

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpt2asm._check import cases, linear
-from gpt2asm._check.bench import Bench, StrayWriteError
 from gpt2asm._check.case import Arrays, Case
+from gpt2asm._check.rig import Rig, StrayWriteError
 from gpt2asm._check.whole_pass import WholePass
 from gpt2asm._engine import Backend, available_backends
 from gpt2asm._engine.backends import Scheme
@@ -23,7 +23,7 @@ from gpt2asm._engine.backends import Scheme
 PATH = Path(__file__).with_name("answers.json")
 
 _TILE_ROWS = 8  # the tallest tile that asm/structs.h allows
-_EVERY_WIDTH = 80  # columns: a wide tile, and then a narrow one
+_EVERY_WIDTH = 80  # columns: a stream tile, and then a basic one
 
 
 class Failure(NamedTuple):
@@ -46,13 +46,12 @@ def scheme_cases(scheme: Scheme) -> Iterator[Case]:
     yield linear.Matmul(scheme, 2, 16, depth=1280, column=0)  # floats take it in two slices
 
 
-def kernel_cases(backend: Backend, precision: str | None = None) -> Iterator[Case]:
-    """Cases for each kernel of one precision, or of all. Keep them small: the gate runs them at load."""
+def kernel_cases(backend: Backend) -> Iterator[Case]:
+    """Cases for each kernel. Keep them small: the gate runs them at load."""
     yield cases.Embed(3, 65)
     yield cases.Layernorm(3, 100)
-    for name, scheme in backend.schemes.items():
-        if precision is None or name in (precision, "fp32"):  # attention is always in fp32
-            yield from scheme_cases(scheme)
+    for scheme in backend.schemes.values():
+        yield from scheme_cases(scheme)
     yield cases.Output("store", 2, 95)
     yield cases.Output("store", 3, 35, offsets=True)
     yield cases.Output("residual", 2, 80)
@@ -101,15 +100,15 @@ def known() -> dict[str, str]:
 def failures(backend: Backend, chosen: Iterable[Case]) -> Iterator[Failure]:
     """Run the cases, and yield those that miss their answers."""
     for case in chosen:
-        bench = Bench(backend)
-        if outcome(case, bench) != known()[repr(case)]:
-            yield Failure(" or ".join(bench.called) or f"a whole pass on {backend.name}", case)
+        rig = Rig(backend)
+        if outcome(case, rig) != known()[repr(case)]:
+            yield Failure(" or ".join(rig.called) or f"a whole pass on {backend.name}", case)
 
 
-def outcome(case: Case, bench: Bench) -> str | None:
+def outcome(case: Case, rig: Rig) -> str | None:
     """The digest of a case's outputs, or None if it wrote where it should not."""
     try:
-        outputs = case.run(bench)
+        outputs = case.run(rig)
     except StrayWriteError:
         return None
     padding = outputs.pop("padding", None)

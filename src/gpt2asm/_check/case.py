@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpt2asm._check.bench import Array, Bench
+from gpt2asm._check.rig import Array, Rig
 from gpt2asm._engine.backends import Scheme
 from gpt2asm._host.memory import GROUP, round_up
 
@@ -39,7 +39,7 @@ class Case(ABC):
         """Make the inputs."""
 
     @abstractmethod
-    def run(self, bench: Bench) -> Arrays:
+    def run(self, rig: Rig) -> Arrays:
         """Lay the inputs out, call the kernel, and return its plain outputs."""
 
     def integers(self, name: str, limit: int, *shape: int) -> Array:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gpt2asm._check.bench import Array, Bench
 from gpt2asm._check.case import FIRST_ROW, Arrays, Case, padded
-from gpt2asm._engine.workspace import HEAD_CHUNK
+from gpt2asm._check.rig import Array, Rig
+from gpt2asm._engine.grids import HEAD_CHUNK
 from gpt2asm._host import library
 from gpt2asm._host.library import struct
 from gpt2asm._host.memory import GROUP, LANES, round_up, row_floats
@@ -19,26 +19,26 @@ _LAYERS = 2  # in a cache; the cases use the last
 _SPAN_TOTALS = 32  # floats at the start of attention's scratch
 
 
-def _column(bench: Bench, values: Array) -> Array:
+def _column(rig: Rig, values: Array) -> Array:
     """One value for each row of the block."""
-    buffer = bench.blank(FIRST_ROW + len(values), dtype=values.dtype)
+    buffer = rig.blank(FIRST_ROW + len(values), dtype=values.dtype)
     buffer[FIRST_ROW:] = values
     return buffer
 
 
-def _table(bench: Bench, name: str, count: int, **fields: Any) -> Array:
+def _table(rig: Rig, name: str, count: int, **fields: Any) -> Array:
     """An array of structures, with `count` from FIRST_ROW on."""
-    table = bench.blank(FIRST_ROW + count, dtype=np.dtype(library.struct_type(name)))
+    table = rig.blank(FIRST_ROW + count, dtype=np.dtype(library.struct_type(name)))
     for field, values in fields.items():
         table[field][FIRST_ROW:] = values
     return table
 
 
-def _cache(bench: Bench, slots: int, width: int) -> tuple[Any, Array, Array]:
+def _cache(rig: Rig, slots: int, width: int) -> tuple[Any, Array, Array]:
     """A blank Cache, and its last layer's keys and values as (page, slot, group, channel)."""
     pages, groups = round_up(slots, LANES) // LANES, width // LANES
-    keys = bench.blank(_LAYERS, pages, groups, LANES, LANES)
-    values = bench.blank(_LAYERS, groups, pages, LANES, LANES)
+    keys = rig.blank(_LAYERS, pages, groups, LANES, LANES)
+    values = rig.blank(_LAYERS, groups, pages, LANES, LANES)
     layout = struct(
         "Cache",
         keys=keys,
@@ -63,15 +63,15 @@ class Embed(Case):
         wte, wpe = self.floats("wte", 11, self.channels), self.floats("wpe", 7, self.channels, reach=4)
         return {"wte": wte, "wpe": wpe, "tokens": tokens, "positions": positions}
 
-    def run(self, bench: Bench) -> Arrays:
+    def run(self, rig: Rig) -> Arrays:
         given = self.inputs
-        wte, wpe = (bench.copy(padded(given[name])) for name in ("wte", "wpe"))
-        rows = _table(bench, "Row", self.rows, token=given["tokens"], position=given["positions"])
-        out = bench.blank(len(rows), row_floats(self.channels))
+        wte, wpe = (rig.copy(padded(given[name])) for name in ("wte", "wpe"))
+        rows = _table(rig, "Row", self.rows, token=given["tokens"], position=given["positions"])
+        out = rig.blank(len(rows), row_floats(self.channels))
         width = wte.shape[1]
         args = struct("Embed", out=out, stride=out.strides[0], rows=rows, wte=wte, wpe=wpe, channels=width)
         block = out[FIRST_ROW:, :width]
-        bench.run("embed", args, None, (FIRST_ROW, self.rows, 0, 1), [block])
+        rig.run("embed", args, None, (FIRST_ROW, self.rows, 0, 1), [block])
         return {"out": block[:, : self.channels], "padding": block[:, self.channels :]}
 
 
@@ -93,26 +93,26 @@ class Layernorm(Case):
             "bias": self.floats("bias", self.channels),
         }
 
-    def run(self, bench: Bench) -> Arrays:
+    def run(self, rig: Rig) -> Arrays:
         given = self.inputs
-        source = bench.rows(padded(given["x"][::-1]))
-        live = bench.copy(padded(np.ones(self.channels, np.float32)))
-        out = bench.blank(FIRST_ROW + self.rows, source.shape[1])
+        source = rig.rows(padded(given["x"][::-1]))
+        live = rig.copy(padded(np.ones(self.channels, np.float32)))
+        out = rig.blank(FIRST_ROW + self.rows, source.shape[1])
         args = struct(
             "Layernorm",
             out=out,
             input=source,
             stride=out.strides[0],
-            picks=_column(bench, np.arange(self.rows, dtype=np.int64)[::-1]),
-            gain=bench.copy(padded(given["gain"])),
-            bias=bench.copy(padded(given["bias"])),
+            picks=_column(rig, np.arange(self.rows, dtype=np.int64)[::-1]),
+            gain=rig.copy(padded(given["gain"])),
+            bias=rig.copy(padded(given["bias"])),
             live=live,
             channels=len(live),
             count=self.channels,
             epsilon=self.epsilon,
         )
         block = out[FIRST_ROW:, : len(live)]
-        bench.run("layernorm", args, None, (FIRST_ROW, self.rows, 0, 1), [block])
+        rig.run("layernorm", args, None, (FIRST_ROW, self.rows, 0, 1), [block])
         return {"out": block[:, : self.channels], "padding": block[:, self.channels :]}
 
 
@@ -130,19 +130,19 @@ class Output(Case):
         shape = self.rows, self.columns
         return {"sums": self.floats("sums", *shape, reach=self.reach), "old": self.floats("old", *shape)}
 
-    def run(self, bench: Bench) -> Arrays:
-        out = bench.blank(FIRST_ROW + self.rows, GROUP + self.columns)
+    def run(self, rig: Rig) -> Arrays:
+        out = rig.blank(FIRST_ROW + self.rows, GROUP + self.columns)
         block = out[FIRST_ROW:, GROUP:]
         if self.kernel == "residual":
             block[...] = self.inputs["old"]
-        args, scratch = struct("Output", out=out, stride=out.strides[0]), bench.sums(self.inputs["sums"])
+        args, scratch = struct("Output", out=out, stride=out.strides[0]), rig.sums(self.inputs["sums"])
         if self.offsets:
-            offsets = bench.rows(self.inputs["old"][:, :1], FIRST_ROW)
+            offsets = rig.rows(self.inputs["old"][:, :1], FIRST_ROW)
             args.offsets, args.offset_stride = library.pointer(offsets), offsets.strides[0]
-        alarm = bench.copy(np.zeros(1, np.int64))
+        alarm = rig.copy(np.zeros(1, np.int64))
         args.alarm = library.pointer(alarm)
         writes = [block] if np.isfinite(self.inputs["sums"]).all() else [block, alarm]
-        bench.run(self.kernel, args, scratch, (FIRST_ROW, self.rows, GROUP, self.columns), writes)
+        rig.run(self.kernel, args, scratch, (FIRST_ROW, self.rows, GROUP, self.columns), writes)
         return {"out": block} | ({"alarm": alarm} if alarm.any() else {})
 
 
@@ -157,15 +157,15 @@ class Route(Case):
     def generate(self) -> Arrays:
         return {"sums": self.floats("sums", self.rows, 3 * self.width)}
 
-    def run(self, bench: Bench) -> Arrays:
+    def run(self, rig: Rig) -> Arrays:
         slots = [(47 + 7 * row) % 48 for row in range(self.rows)]
-        cache, keys, values = _cache(bench, 48, self.width)
-        queries = bench.blank(FIRST_ROW + self.rows, row_floats(self.width))
+        cache, keys, values = _cache(rig, 48, self.width)
+        queries = rig.blank(FIRST_ROW + self.rows, row_floats(self.width))
         args = struct(
             "Route",
             queries=queries,
             stride=queries.strides[0],
-            rows=_table(bench, "Row", self.rows, slot=slots),
+            rows=_table(rig, "Row", self.rows, slot=slots),
             cache=cache,
             layer=_LAYERS - 1,
             width=self.width,
@@ -182,7 +182,7 @@ class Route(Case):
         for column in range(0, 3 * self.width, self.block):
             sums = self.inputs["sums"][:, column : column + self.block]
             writes = [place for row in places for place in row[column // LANES :][: self.block // LANES]]
-            bench.run("route", args, bench.sums(sums), (FIRST_ROW, self.rows, column, sums.shape[1]), writes)
+            rig.run("route", args, rig.sums(sums), (FIRST_ROW, self.rows, column, sums.shape[1]), writes)
         return {"out": np.array(places).reshape(self.rows, -1)}
 
 
@@ -209,35 +209,35 @@ class Attention(Case):
             "values": self.floats("values", seen, self.head_size),
         }
 
-    def run(self, bench: Bench) -> Arrays:
+    def run(self, rig: Rig) -> Arrays:
         given, size = self.inputs, self.head_size
         seen = len(given["keys"])
         own_slot, own = LANES, seen - self.prefix
         prefix_slot = own_slot + round_up(own, LANES)  # after the own part, so that the two are never one run
         slots = np.concatenate([prefix_slot + np.arange(self.prefix), own_slot + np.arange(own)])
-        cache, keys, values = _cache(bench, prefix_slot + self.prefix, 2 * size)
+        cache, keys, values = _cache(rig, prefix_slot + self.prefix, 2 * size)
         for half, name in (keys, "keys"), (values, "values"):
             half[slots // LANES, slots % LANES, size // LANES :] = given[name].reshape(seen, -1, LANES)
 
-        queries, out = (bench.blank(FIRST_ROW + self.rows, row_floats(2 * size)) for _ in range(2))
+        queries, out = (rig.blank(FIRST_ROW + self.rows, row_floats(2 * size)) for _ in range(2))
         queries[FIRST_ROW:, size : 2 * size] = given["queries"]
         parts = {"prefix_slot": prefix_slot, "prefix_keys": self.prefix, "own_slot": own_slot}
         args = struct(
             "Attention",
-            tiles=library.address(bench.backend.tiles["f32"]),
+            tiles=library.address(rig.backend.tiles["f32"]),
             out=out,
             queries=queries,
             stride=out.strides[0],
-            spans=_table(bench, "Span", 1, row=FIRST_ROW, rows=self.rows, own_keys=self.own, **parts),
+            spans=_table(rig, "Span", 1, row=FIRST_ROW, rows=self.rows, own_keys=self.own, **parts),
             cache=cache,
             layer=_LAYERS - 1,
             head_size=size,
-            zeros=bench.copy(np.zeros(round_up(max(seen, size), LANES), np.float32)),
+            zeros=rig.copy(np.zeros(round_up(max(seen, size), LANES), np.float32)),
             scale=self.scale,
         )
-        scratch = bench.scratch(_SPAN_TOTALS + self.rows * row_floats(seen))
+        scratch = rig.scratch(_SPAN_TOTALS + self.rows * row_floats(seen))
         block = out[FIRST_ROW:, size : 2 * size]
-        bench.run("attention", args, scratch, (1, 1, FIRST_ROW, 1), [block, scratch])
+        rig.run("attention", args, scratch, (1, 1, FIRST_ROW, 1), [block, scratch])
         return {"out": block}
 
 
@@ -254,30 +254,30 @@ class Head(Case):
         targets[0], targets[-1] = 0, self.ids - 1
         return {"logits": self.logits(self.rows, self.ids, ties=self.ties), "targets": targets}
 
-    def run(self, bench: Bench) -> Arrays:
+    def run(self, rig: Rig) -> Arrays:
         chunks, rows = math.ceil(self.ids / HEAD_CHUNK), FIRST_ROW + self.rows
         kinds = {"maxima": np.float32, "sums": np.float32, "best": np.int32}
-        tables = {name: bench.blank(rows, row_floats(chunks), dtype=kind) for name, kind in kinds.items()}
-        logprobs, top = bench.blank(rows), bench.blank(rows, dtype=np.int64)
+        tables = {name: rig.blank(rows, row_floats(chunks), dtype=kind) for name, kind in kinds.items()}
+        logprobs, top = rig.blank(rows), rig.blank(rows, dtype=np.int64)
         args = struct(
             "Head",
             **tables,
             stride=tables["sums"].strides[0],
             chunk_ids=HEAD_CHUNK,
             chunks=chunks,
-            targets=_column(bench, self.inputs["targets"]),
+            targets=_column(rig, self.inputs["targets"]),
             logprobs=logprobs,
             top=top,
         )
         for chunk in reversed(range(chunks)):
             logits = self.inputs["logits"][:, chunk * HEAD_CHUNK :][:, :HEAD_CHUNK]
-            scratch, block = bench.sums(logits), (FIRST_ROW, self.rows, chunk * HEAD_CHUNK, logits.shape[1])
+            scratch, block = rig.sums(logits), (FIRST_ROW, self.rows, chunk * HEAD_CHUNK, logits.shape[1])
             entries = [table[FIRST_ROW:, chunk] for table in tables.values()]
-            bench.run("summarise", args, scratch, block, [scratch, logprobs[FIRST_ROW:], *entries])
+            rig.run("summarise", args, scratch, block, [scratch, logprobs[FIRST_ROW:], *entries])
         summaries = {name: table[FIRST_ROW:, :chunks].copy() for name, table in tables.items()}
         results = {"logprobs": logprobs[FIRST_ROW:], "top": top[FIRST_ROW:]}
         writes = [tables["maxima"][FIRST_ROW:], *results.values()]
-        bench.run("loss", args, None, (FIRST_ROW, self.rows, 0, 1), writes)
+        rig.run("loss", args, None, (FIRST_ROW, self.rows, 0, 1), writes)
         return summaries | results
 
 
@@ -300,25 +300,25 @@ class Sampler(Case):
         logits = self.logits(self.rows, self.ids, ties=self.ties)
         return {"logits": logits, "coins": coins.astype(np.float32) / np.float32(1 << 24)}
 
-    def run(self, bench: Bench) -> Arrays:
-        logits = bench.rows(self.inputs["logits"], FIRST_ROW)
-        tokens = bench.blank(len(logits), dtype=np.int64)
+    def run(self, rig: Rig) -> Arrays:
+        logits = rig.rows(self.inputs["logits"], FIRST_ROW)
+        tokens = rig.blank(len(logits), dtype=np.int64)
         args = struct(
             "Sampler",
             logits=logits,
             stride=logits.strides[0],
             ids=self.ids,
-            coins=_column(bench, self.inputs["coins"]),
+            coins=_column(rig, self.inputs["coins"]),
             tokens=tokens,
             scale=self.scale,
         )
         block, weights, chosen = (FIRST_ROW, self.rows, 0, 1), logits[FIRST_ROW:], tokens[FIRST_ROW:]
-        bench.run("weigh", args, None, block, [weights, chosen])
+        rig.run("weigh", args, None, block, [weights, chosen])
         weighed = {
             "weights": weights[:, : self.ids].copy(),
             "padding": weights[:, self.ids : round_up(self.ids, LANES)].copy(),
             "top": chosen.copy(),
         }
         weights[:, : self.prune] = weights[:, self.ids - self.prune : self.ids] = 0
-        bench.run("draw", args, None, block, [chosen])
+        rig.run("draw", args, None, block, [chosen])
         return weighed | {"drawn": chosen}

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpt2asm._check.bench import Array, Bench
 from gpt2asm._check.case import FIRST_ROW, Arrays, SchemeCase, padded
+from gpt2asm._check.rig import Array, Rig
 from gpt2asm._engine.backends import Scheme
 from gpt2asm._engine.plan import matmul_operands
 from gpt2asm._host import library
@@ -24,7 +24,7 @@ def _places(scheme: Scheme, out: Array, row: int, depth: int) -> list[Array]:
     if scheme.band:
         band = out[row - row % scheme.band :].reshape(-1, scheme.band)
         return [band[:depth, row % scheme.band]]
-    if scheme.arithmetic != "int8":
+    if not scheme.recipe.quantised:
         return [out[row, :depth]]
     if scheme.layout == "int8x8":  # rows come in pairs
         pair, which = out.reshape(len(out) // 2, -1)[row // 2], row % 2
@@ -48,18 +48,18 @@ class _Rows(SchemeCase):
 
     def _generate_rows(self, depth: int) -> Arrays:
         given = {"x": self.floats("x", self.rows, depth)}
-        if self.arithmetic == "int8":
+        if self.scheme.recipe.quantised:
             given["centre"] = self.floats("centre", depth, reach=0.5)
             given["smooth"] = self.floats("smooth", depth) + np.float32(1.5)
         return given
 
-    def _convert(self, bench: Bench, first: int) -> tuple[Array, list[list[Array]]]:
+    def _convert(self, rig: Rig, first: int) -> tuple[Array, list[list[Array]]]:
         """The buffer that a matmul reads, and the places in it of each row from `first` on."""
         given, scheme = self.inputs, self.scheme
-        source, depth = bench.rows(given["x"], first), given["x"].shape[1]
+        source, depth = rig.rows(given["x"], first), given["x"].shape[1]
         if not scheme.convert:
             return source, [[row[:depth]] for row in source[first:]]
-        out = bench.blank(
+        out = rig.blank(
             round_up(len(source), scheme.band or 2), scheme.row_length(depth), dtype=scheme.input_type
         )
         args = struct(
@@ -69,7 +69,7 @@ class _Rows(SchemeCase):
             input=source,
             input_stride=source.strides[0],
             channels=depth,
-            **{name: bench.copy(given[name]) for name in ("centre", "smooth") if name in given},
+            **{name: rig.copy(given[name]) for name in ("centre", "smooth") if name in given},
         )
         places = [_places(scheme, out, row, depth) for row in range(first, len(source))]
         if scheme.band:
@@ -77,11 +77,11 @@ class _Rows(SchemeCase):
                 rows = min(scheme.band, len(source) - row)
                 written = range(row, row + round_up(rows, _TRANSPOSED))
                 writes = [place for each in written for place in _places(scheme, out, each, depth)]
-                bench.run(scheme.convert, args, None, (row, rows, 0, depth), writes)
+                rig.run(scheme.convert, args, None, (row, rows, 0, depth), writes)
             return out, places
-        scratch = bench.scratch(depth)
+        scratch = rig.scratch(depth)
         writes = [scratch, *(place for row in places for place in row)]
-        bench.run(scheme.convert, args, scratch, (first, self.rows, 0, 1), writes)
+        rig.run(scheme.convert, args, scratch, (first, self.rows, 0, 1), writes)
         return out, places
 
 
@@ -95,10 +95,10 @@ class Convert(_Rows):
     def generate(self) -> Arrays:
         return self._generate_rows(self.channels)
 
-    def run(self, bench: Bench) -> Arrays:
-        _, places = self._convert(bench, self.scheme.band or self.first)
+    def run(self, rig: Rig) -> Arrays:
+        _, places = self._convert(rig, self.scheme.band or self.first)
         values = np.array([row[0].ravel() for row in places], np.float32)
-        if self.arithmetic != "int8":
+        if not self.scheme.recipe.quantised:
             return {"values": values}
         if self.scheme.input_type == "uint8":
             values -= 128
@@ -118,24 +118,24 @@ class Matmul(_Rows):
     def generate(self) -> Arrays:
         width = self.column + round_up(self.columns, LANES)
         given = self._generate_rows(self.depth) | {"bias": self.floats("bias", width)}
-        if self.arithmetic != "int8":
+        if not self.scheme.recipe.quantised:
             return given | {"weight": self.floats("weight", self.depth, width)}
         weight = (self.integers("weight", 255, self.depth, width) - 127).astype(np.int8)
         return given | {"weight": weight, "scales": np.abs(self.floats("scales", width, reach=2**-7))}
 
-    def run(self, bench: Bench) -> Arrays:
+    def run(self, rig: Rig) -> Arrays:
         given = self.inputs
         matrix = (padded(given[name]) for name in ("weight", "scales") if name in given)
         panels = LAYOUTS[self.scheme.layout](*matrix)
         scheme, strip = self.scheme, panels.shape[2]  # a tile reads and writes whole strips of columns
         first, written = scheme.band or FIRST_ROW, round_up(self.columns, scheme.band or strip)
         end = self.column + written
-        source, _ = self._convert(bench, first)
+        source, _ = self._convert(rig, first)
         fields = matmul_operands(
-            source, bench.copy(panels[: end // strip]), bench.copy(padded(given["bias"])[:end])
+            source, rig.copy(panels[: end // strip]), rig.copy(padded(given["bias"])[:end]), scheme.recipe
         )
         args = struct("Matmul", tiles=library.address(scheme.tiles), mix=scheme.mix, **fields)
-        scratch = bench.scratch(self.rows, row_floats(self.columns))
+        scratch = rig.scratch(self.rows, row_floats(self.columns))
         block = first, self.rows, self.column, self.columns
-        bench.run(scheme.matmul or "matmul", args, scratch, block, [scratch[:, :written]])
+        rig.run(scheme.matmul or "matmul", args, scratch, block, [scratch[:, :written]])
         return {"out": scratch[:, : round_up(self.columns, LANES)]}

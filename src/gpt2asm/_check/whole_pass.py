@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gpt2asm._base.weights import Block, Config, Linear, Norm, Weights
-from gpt2asm._check.bench import Bench
 from gpt2asm._check.case import Arrays, SchemeCase
-from gpt2asm._engine import Engine, Piece
+from gpt2asm._check.rig import Rig
+from gpt2asm._engine import Engine, Piece, Runtime
 from gpt2asm._host.memory import GROUP, round_up
 from gpt2asm._prepare.pack import pack
 from gpt2asm._prepare.recipes import Moments
@@ -51,7 +51,7 @@ class WholePass(SchemeCase):
 
     def moments(self) -> dict[str, Moments] | None:
         """What int8 needs in place of a calibration."""
-        if self.arithmetic != "int8":
+        if not self.scheme.recipe.quantised:
             return None
         depths = dict.fromkeys(("0.qkv", "0.attproj", "0.fc", "head"), round_up(_CONFIG.n_embd, GROUP))
         return {
@@ -59,13 +59,15 @@ class WholePass(SchemeCase):
             for name, depth in (depths | {"0.fcproj": _CONFIG.n_inner}).items()
         }
 
-    def run(self, bench: Bench) -> Arrays:
+    def run(self, rig: Rig) -> Arrays:
         pieces, picks = [Piece(self.inputs["tokens"])], range(self.rows)
-        backend = bench.backend
+        backend = rig.backend
         precision = next(name for name, scheme in backend.schemes.items() if scheme == self.scheme)
-        engine = Engine(pack(self.weights(), backend, precision, self.moments()), backend, self.threads)
+        engine = Engine(
+            pack(self.weights(), backend, precision, self.moments()), Runtime(backend, self.threads)
+        )
         try:
             logprobs, top = engine.score(pieces, picks, self.inputs["targets"])
             return {"logits": engine.logits(pieces, picks), "logprobs": logprobs, "top": top}
         finally:
-            engine.close()
+            engine.runtime.close()

@@ -24,12 +24,12 @@ def run(options: argparse.Namespace) -> None:
     from gpt2asm._bench import jobs, report
     from gpt2asm._bench.accuracy import compare
     from gpt2asm._bench.contest import Contest, Entrant
-    from gpt2asm._bench.limits import Limits
+    from gpt2asm._bench.gauge import Gauge
     from gpt2asm._bench.modes import has_amx, modes
     from gpt2asm._dispatch import settings
 
     rounds = integer("--rounds", options.rounds, 1)
-    only = options.precision and settings.precision(options.precision)
+    only = options.precision and settings.chosen_precision(options.precision)
     given = {name: getattr(options, name) for name in ("tokenizer", "threads", "calibration")}
     with ExitStack() as stack:
         chosen = [mode for mode in modes() if not only or mode.precision in ("fp32", only)]
@@ -46,12 +46,12 @@ def run(options: argparse.Namespace) -> None:
             )
             time = functools.partial(jobs.Job.time, runner=jobs.Ours(model), ids=ids)
             contest.entrants.append(Entrant(mode.engine, mode.precision, time, accuracy))
-        limits = Limits(fp32._engine().backend, fp32.threads, 4 * jobs.matrix_weights(config), amx=has_amx())
-        stack.callback(limits.close)
+        gauge = Gauge(fp32.backend, fp32.threads, 4 * jobs.matrix_weights(config), amx=has_amx())
+        stack.callback(gauge.close)
         turns = contest.turns(rounds)
         with progress_bar("timing", len(turns), "turn") as advance:
             for job in turns:
-                contest.take_turn(job, limits)
+                contest.take_turn(job, gauge)
                 advance()
     if options.json:
         print(json.dumps({"backend": fp32.backend, **report.data(contest)}))

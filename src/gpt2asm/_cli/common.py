@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TextIO
 
 import gpt2asm
-from gpt2asm._base.errors import InputError
 
 # The option that supplies each argument of the Python interface.
 _FLAGS = {
@@ -62,8 +61,8 @@ def load_model(options: argparse.Namespace) -> gpt2asm.Model:
 
 def explain(error: gpt2asm.Error) -> str:
     """An error's message, naming the option that was typed in place of the argument that it became."""
-    name, _, cause = str(error).partition(": ")
-    return f"{_FLAGS[name]}: {cause}" if isinstance(error, InputError) and name in _FLAGS else str(error)
+    flag = _FLAGS.get(error.argument or "")
+    return f"{flag}: {error.reason}" if flag else str(error)
 
 
 def emit(data: bytes) -> None:

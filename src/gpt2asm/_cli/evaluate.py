@@ -42,7 +42,7 @@ def run(options: argparse.Namespace) -> None:
 def _tokens(options: argparse.Namespace, path: Path, samples: int | None) -> tuple[dict[str, object], str]:
     from gpt2asm._base.arguments import integer
     from gpt2asm._formats import read_tokens
-    from gpt2asm._scoring.scorer import perplexity
+    from gpt2asm._scoring.score import perplexity
 
     ids = read_tokens(path)
     length = _LENGTH if options.length is None else integer("--length", options.length, 1)

@@ -6,13 +6,14 @@ import argparse
 import string
 import sys
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, Any
 
 from gpt2asm._base.terminal import visible
 from gpt2asm._cli.common import add_model_options, emit, load_model, note, note_speed
 
 if TYPE_CHECKING:
-    from gpt2asm._formats.tokenizer import Tokenizer
+    from gpt2asm import Generation, Model
 
 _TOKENS, _LLMC_TOKENS, _LLMC_SEED = 100, 63, 1337
 
@@ -39,37 +40,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from gpt2asm._generation.loop import Limits
     from gpt2asm._generation.sampling import Sampling
+    from gpt2asm._generation.stopping import Stopping
 
     llmc, count, seed = options.llmc, options.max_tokens, options.seed
     if count is None:
         count = _LLMC_TOKENS if llmc else _TOKENS
     if seed is None and llmc:
         seed = _LLMC_SEED
-    sampling = Sampling.of(options.temperature, options.top_k, options.top_p)
-    limits = Limits.of(count, options.stop, stop_at_eot=not llmc)
+    sampling = {name: getattr(options, name) for name in ("temperature", "top_k", "top_p")}
+    stopping = {"max_tokens": count, "stop": options.stop, "stop_at_eot": not llmc}
+    Sampling.of(**sampling)  # A bad option is reported before a model is fetched.
+    Stopping.of(**stopping)
 
     with load_model(options) as model:
-        continuation = model._continue(options.prompt, seed, sampling, limits, needs_text=not llmc)
+        start = model.stream_tokens if llmc else model.stream
+        pieces = start(options.prompt, seed=seed, **sampling, **stopping)
         began = time.perf_counter()
         # A reader sees a whole text; a pipe gets the new part.
         if sys.stdout.isatty() and sys.stderr.isatty():
             note(visible(options.prompt), end="")
         if llmc:
-            for token in continuation.draw():
-                emit(_as_llmc_prints(token, continuation.tokenizer))
+            result = _print(pieces, lambda token: _as_llmc_prints(token, model))
             note("")  # llm.c's bytes end in mid-line
         else:
-            for piece in continuation:
-                emit((visible(piece) if sys.stdout.isatty() else piece).encode())
+            result = _print(pieces, lambda text: (visible(text) if sys.stdout.isatty() else text).encode())
             emit(b"\n")
-        details = f"seed {continuation.seed}", f"finish reason: {continuation.finish_reason}"
-        note_speed(len(continuation.tokens), time.perf_counter() - began, *details)
+        details = f"seed {result.seed}", f"finish reason: {result.finish_reason}"
+        note_speed(len(result.tokens), time.perf_counter() - began, *details)
 
 
-def _as_llmc_prints(token: int, tokenizer: Tokenizer | None) -> bytes:
-    if tokenizer is None:
+def _print(pieces: Generator[Any, None, Generation], spell: Callable[[Any], bytes]) -> Generation:
+    """Print each piece of a stream, and return the stream's result."""
+    while True:
+        try:
+            emit(spell(next(pieces)))
+        except StopIteration as end:
+            result: Generation = end.value
+            return result
+
+
+def _as_llmc_prints(token: int, model: Model) -> bytes:
+    if not model.has_tokenizer:
         return b"%d " % token
-    data = tokenizer.token_bytes(token).partition(b"\0")[0]  # a C string
+    data = model.token_bytes(token).partition(b"\0")[0]  # a C string
     return b"" if len(data) == 1 and data not in string.printable.encode() else data

@@ -7,7 +7,6 @@ import platform
 
 from gpt2asm import __version__
 
-_SUMS = {"f32": "fp32 sums", "f16": "wide: fp32 sums", "narrow": "narrow: fp16 sums", "int8": "exact sums"}
 _UNPROBED = "not probed yet: run gpt2asm check"
 
 
@@ -24,7 +23,7 @@ def run(options: argparse.Namespace) -> None:
     from gpt2asm._host import cpu
 
     names = [backend.name for backend in available_backends()]
-    forced = None if settings.backend() == NAME else settings.backend()
+    forced = None if settings.chosen_backend() == NAME else settings.chosen_backend()
     schemes = trusted_backend(forced).schemes if any(not fault_of(name) for name in names) else {}
     verdict = probe.remembered()
     facts = {
@@ -32,9 +31,9 @@ def run(options: argparse.Namespace) -> None:
         "platform": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
         "CPU features": " ".join(sorted(cpu.features())),
         "backends": " ".join(f"{name} (fails its check)" if fault_of(name) else name for name in names),
-        "precisions": ", ".join(f"{name} ({_SUMS[each.arithmetic]})" for name, each in schemes.items()),
+        "precisions": ", ".join(f"{name} ({each.recipe.sums})" for name, each in schemes.items()),
         "AMX": f"{'not used' if verdict.fault else 'present'}: {verdict}" if verdict else _UNPROBED,
-        "threads": settings.threads(),
+        "threads": settings.chosen_threads(),
         "cache folder": _cache.cache_folder(),
     }
     for name, value in facts.items():

@@ -9,34 +9,34 @@ from gpt2asm._base.errors import UnsupportedError
 from gpt2asm._engine import Backend, available_backends, choose_backend
 
 
-def trusted_backend(name: str | None, precision: str | None = None) -> Backend:
-    """The backend of that name, or else the fastest that works on this CPU: in `precision`, or in all."""
+def trusted_backend(name: str | None) -> Backend:
+    """The backend of that name, or else the fastest that works on this CPU."""
     if name is None:
-        return _fastest(precision)
-    if fault := fault_of(name, precision):
+        return _fastest()
+    if fault := fault_of(name):
         raise UnsupportedError(fault)
     return choose_backend(name)
 
 
 @functools.cache
-def fault_of(name: str, precision: str | None = None) -> str | None:
+def fault_of(name: str) -> str | None:
     """Why a backend that this CPU has may not be used, if it may not."""
     backend = choose_backend(name)
     if backend.proven:
         return None
     from gpt2asm._check import answers
 
-    failure = next(answers.failures(backend, answers.kernel_cases(backend, precision)), None)
+    failure = next(answers.failures(backend, answers.kernel_cases(backend)), None)
     return f"the {name} backend failed its check on this CPU: {failure}" if failure else None
 
 
 @functools.cache
-def _fastest(precision: str | None) -> Backend:
+def _fastest() -> Backend:
     first = choose_backend()
-    if not (fault := fault_of(first.name, precision)):
+    if not (fault := fault_of(first.name)):
         return first
     for backend in available_backends():
-        if not fault_of(backend.name, precision):
+        if not fault_of(backend.name):
             warnings.warn(f"{fault}; using {backend.name}", RuntimeWarning, stacklevel=1)
             return backend
     raise UnsupportedError(fault)

@@ -4,15 +4,39 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import dataclass
 
 from gpt2asm._base.arguments import integer, unexpected
+from gpt2asm._engine.recipe import PRECISIONS
 from gpt2asm._host import cpu
 
-PRECISIONS = ("fp32", "fp16", "int8", "amx", "amx16")
 _MOST_THREADS = 1024
 
 
-def precision(argument: str | None = None) -> str:
+@dataclass(frozen=True)
+class Settings:
+    """All that decides how a model runs, besides the CPU."""
+
+    precision: str
+    threads: int
+    backend: str | None = None  # The name of a backend that is forced.
+    amx_mix: int = 0  # The percentage of amx16's channels that NEON takes.
+    amx_background: int = 0  # The percentage of AMX's work that is offered to the efficiency cores.
+
+    @classmethod
+    def of(cls, precision: str | None, threads: int | None, backend: str | None) -> Settings:
+        """Check a caller's arguments, and fill in those that are None."""
+        chosen = chosen_precision(precision)
+        return cls(
+            chosen,
+            chosen_threads(threads),
+            chosen_backend(backend),
+            _percentage("GPT2A_AMX_MIX") if chosen == "amx16" else 0,
+            _percentage("GPT2A_AMX_E") if chosen in ("amx", "amx16") else 0,
+        )
+
+
+def chosen_precision(argument: str | None = None) -> str:
     """The arithmetic to run in."""
     name, value = _chosen("precision", argument)
     if value is None:
@@ -22,7 +46,7 @@ def precision(argument: str | None = None) -> str:
     return value
 
 
-def threads(argument: int | None = None) -> int:
+def chosen_threads(argument: int | None = None) -> int:
     """The number of threads to ask for."""
     name, value = _chosen("threads", argument)
     if value is None:
@@ -32,7 +56,7 @@ def threads(argument: int | None = None) -> int:
     return integer(name, value, 1, _MOST_THREADS)
 
 
-def backend(argument: str | None = None) -> str | None:
+def chosen_backend(argument: str | None = None) -> str | None:
     """The name of the set of kernels that is forced, if one is."""
     name, value = _chosen("backend", argument)
     if value is not None and not isinstance(value, str):
@@ -40,7 +64,7 @@ def backend(argument: str | None = None) -> str | None:
     return value
 
 
-def percentage(variable: str) -> int:
+def _percentage(variable: str) -> int:
     """A share that is 0 unless the variable sets it."""
     value = os.environ.get(variable, "").strip() or "0"
     if not (digits := re.fullmatch(r"0*(100|[0-9]{1,2})%?", value)):

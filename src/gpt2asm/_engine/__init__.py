@@ -1,17 +1,22 @@
 """The engine: Python writes a plan for packed weights, and the assembly runs it."""
 
 from gpt2asm._engine.backends import Backend, available_backends, choose_backend
+from gpt2asm._engine.cursor import Cursor, Draws
 from gpt2asm._engine.engine import Engine
 from gpt2asm._engine.kv_cache import KVCache, slots_for
 from gpt2asm._engine.packed import PackedModel
 from gpt2asm._engine.rows import Piece
+from gpt2asm._engine.runtime import Runtime
 
 __all__ = [
     "Backend",
+    "Cursor",
+    "Draws",
     "Engine",
     "KVCache",
     "PackedModel",
     "Piece",
+    "Runtime",
     "available_backends",
     "choose_backend",
     "slots_for",

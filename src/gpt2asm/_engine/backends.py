@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from gpt2asm._base.errors import InputError, UnsupportedError
+from gpt2asm._engine.recipe import FP32, INT8, NARROW, WIDE, Recipe, mixed
 from gpt2asm._host import cpu, library
 from gpt2asm._host.memory import GROUP
 
@@ -15,9 +16,9 @@ _SUFFIXES = ("_neon", "_amx", "_avx2", "_avx512")
 class Scheme:
     """How a backend multiplies in one precision."""
 
-    arithmetic: str  # f32, f16 (wide), narrow or int8. Schemes with the same arithmetic give the same bits
+    recipe: Recipe
     tiles: str  # an exported Tiles
-    layout: str  # of the weights: a key of layouts.LAYOUTS
+    layout: str  # of the weights: a key of LAYOUTS in _prepare/layouts.py
     convert: str | None = None  # the kernel that prepares the input ...
     input_type: str = "float32"  # ... and what it writes
     matmul: str | None = None  # a kernel to use in place of the backend's own
@@ -25,6 +26,11 @@ class Scheme:
     few: Scheme | None = None  # for passes of under half a band: the same weights, and the same bits
     mix: int = 0  # the percentage of channels that are narrow
     spills: bool = False  # whether a converted row ends in a list, as asm/x86_64/spills.h describes
+
+    @property
+    def arithmetic(self) -> str:
+        """The name of its recipe. Schemes with the same arithmetic give the same bits."""
+        return self.recipe.arithmetic
 
     def row_length(self, channels: int) -> int:
         """The elements of a converted row, with room for its scale and for the longest list."""
@@ -44,9 +50,9 @@ class Backend:
     suffix: str  # of its kernels' symbols
     schemes: dict[str, Scheme]  # by precision
     row_block: int  # the most rows in one item of a matmul: they stay in the L2 cache while panels go by
-    proven: bool = True  # if not, it is used only after it gives its known answers: see _check/gate.py
+    proven: bool = True  # if not, it is used only after it gives its known answers: see _dispatch/gate.py
     background: int = 0  # the percentage of a banded matmul that is offered to the efficiency cores
-    wide_items: bool = False  # whether a matmul goes faster in items of more than 64 columns
+    broad_items: bool = False  # whether a matmul goes faster in items of more than 64 columns
 
     @property
     def tiles(self) -> dict[str, str]:
@@ -64,15 +70,15 @@ class Backend:
 
 def _float_schemes(suffix: str) -> dict[str, Scheme]:
     return {
-        "fp32": Scheme("f32", f"tiles_f32_{suffix}", "f32"),
-        "fp16": Scheme("f16", f"tiles_f16_{suffix}", "f16", f"round_half_{suffix}"),
+        "fp32": Scheme(FP32, f"tiles_f32_{suffix}", "f32"),
+        "fp16": Scheme(WIDE, f"tiles_f16_{suffix}", "f16", f"round_half_{suffix}"),
     }
 
 
 def _x86(name: str, needs: frozenset[str], int8: Scheme, *, proven: bool = True) -> Backend:
     schemes = _float_schemes(name) | {"int8": int8}
     row_block = 144 if name == "avx512" else 96  # those CPUs have twice the L2 cache
-    return Backend(name, needs, name, schemes, row_block, proven=proven, wide_items=True)
+    return Backend(name, needs, name, schemes, row_block, proven=proven, broad_items=True)
 
 
 def _arm(name: str, needs: set[str], **schemes: Scheme) -> Backend:
@@ -82,8 +88,8 @@ def _arm(name: str, needs: set[str], **schemes: Scheme) -> Backend:
 _AVX2 = frozenset({"avx2", "fma", "f16c"})
 _AVX512 = _AVX2 | {"avx512f", "avx512dq", "avx512bw", "avx512vl"}
 
-_SPILLING = Scheme("int8", "tiles_int8_avx2", "int8-unsigned", "quantise_avx2", "int8", spills=True)
-_VNNI = Scheme("int8", "tiles_int8_vnni", "int8-vnni", "quantise_avx512", "uint8")
+_SPILLING = Scheme(INT8, "tiles_int8_avx2", "int8-unsigned", "quantise_avx2", "int8", spills=True)
+_VNNI = Scheme(INT8, "tiles_int8_vnni", "int8-vnni", "quantise_avx512", "uint8")
 
 # Fastest first. Of two rows with one name, a CPU gets the first that it can run.
 BACKENDS = (
@@ -93,16 +99,16 @@ BACKENDS = (
     _arm(
         "neon-i8mm",
         {"i8mm", "fp16", "fhm"},
-        fp16=Scheme("narrow", "tiles_narrow_fhm", "f16x32", "to_half_neon", "float16"),
-        int8=Scheme("int8", "tiles_int8_i8mm", "int8x8", "quantise_pairs_neon", "int8"),
+        fp16=Scheme(NARROW, "tiles_narrow_fhm", "f16x32", "to_half_neon", "float16"),
+        int8=Scheme(INT8, "tiles_int8_i8mm", "int8x8", "quantise_pairs_neon", "int8"),
     ),
     _arm(
         "neon-dot",
         {"dotprod", "fp16"},
-        fp16=Scheme("narrow", "tiles_narrow_fp16", "f16x32", "to_half_neon", "float16"),
-        int8=Scheme("int8", "tiles_int8_dot", "int8x4", "quantise_neon", "int8"),
+        fp16=Scheme(NARROW, "tiles_narrow_fp16", "f16x32", "to_half_neon", "float16"),
+        int8=Scheme(INT8, "tiles_int8_dot", "int8x4", "quantise_neon", "int8"),
     ),
-    _arm("neon", set(), int8=Scheme("int8", "tiles_int8_neon", "int8x4", "quantise_neon", "int8")),
+    _arm("neon", set(), int8=Scheme(INT8, "tiles_int8_neon", "int8x4", "quantise_neon", "int8")),
 )
 
 
@@ -132,9 +138,8 @@ def choose_backend(name: str | None = None) -> Backend:
 def amx_backend(mix: int = 0, background: int = 0) -> Backend:
     """Apple's AMX, for the precisions amx and amx16. It is never a default, and must be probed before use."""
     layout, band = f"f16-amx{mix}", 32
-    arithmetic = f"mixed{mix}" if mix else "f16"
-    single = Scheme("f32", "tiles_f32_neon", "f32")
-    half = Scheme(arithmetic, "tiles_amx_order", layout, "to_half_neon", "float16", mix=mix)
+    single = Scheme(FP32, "tiles_f32_neon", "f32")
+    half = Scheme(mixed(mix), "tiles_amx_order", layout, "to_half_neon", "float16", mix=mix)
     if mix:
         half = replace(half, matmul="matmul_mixed_neon")
     schemes = {

@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpt2asm._engine.backends import Backend, Scheme
+from gpt2asm._engine.grids import HEAD_CHUNK, Grids
 from gpt2asm._engine.packed import INT8_TRAILER, PackedModel, attention_width, padded_head_size
-from gpt2asm._engine.workspace import HEAD_CHUNK, Grids, Workspace
+from gpt2asm._engine.recipe import FP32, Recipe
+from gpt2asm._engine.workspace import Workspace
 from gpt2asm._host import library
 from gpt2asm._host.library import struct
 from gpt2asm._host.memory import GROUP, LANES
@@ -82,7 +84,7 @@ class Planner:
     def logits(self) -> Iterator[Step]:
         """The head, written wherever `work.logits` points. A centred head gets its offset back."""
         work = self.work
-        if "offset.panels" in self.tensors:
+        if self.schemes[True].recipe.centred_head:
             operands = matmul_operands(
                 work.normed, self.tensors["offset.panels"], self.tensors["offset.bias"]
             )
@@ -153,7 +155,7 @@ class Planner:
         if self.schemes[picked].band:
             yield Step("layernorm", grid, calls)
             yield from self._convert(then, out, picked=picked)
-        else:  # a row at a time, so it needs no step of its own
+        else:  # This conversion takes a row at a time, so it can share the layernorm's step.
             yield Step("layernorm", grid, calls + self._conversion(then, out, self.schemes[picked]))
 
     def _convert(self, name: str, source: Buffer, *, picked: bool = False) -> Iterator[Step]:
@@ -186,13 +188,15 @@ class Planner:
     def _linear(self, name: str, source: Buffer, ending: Call, *, picked: bool = False) -> Step:
         panels, bias = self.tensors[f"{name}.panels"], self.tensors[f"{name}.bias"]
         scheme = self.schemes[picked]
-        block = 2 * GROUP if scheme.mix and not self.backend.background else GROUP  # three strips to one
+        # A mix shares each item between two units, so the item needs four strips of 32 columns: at a mix of
+        # 25%, three go to the matrix unit and one to NEON. Background workers are slow, and need small items.
+        block = 2 * GROUP if scheme.mix and not self.backend.background else GROUP
         columns, block = (self.config.vocab_size, HEAD_CHUNK) if picked else (len(bias), block)
         operand = self.work.converted(source, scheme) if scheme.convert else source
         args = struct(
             "Matmul",
             tiles=library.address(scheme.tiles),
-            **matmul_operands(operand, panels, bias),
+            **matmul_operands(operand, panels, bias, scheme.recipe),
             threads=self.grids.threads,
             mix=scheme.mix,
             output=ending[1] if isinstance(ending[1], library.struct_type("Output")) else None,
@@ -238,10 +242,12 @@ class Planner:
         return Step("attention", self.grids.attention, [("attention", args)])
 
 
-def matmul_operands(source: Buffer, panels: Buffer, bias: Buffer) -> dict[str, Any]:
+def matmul_operands(source: Buffer, panels: Buffer, bias: Buffer, recipe: Recipe = FP32) -> dict[str, Any]:
     """The fields of a Matmul that say what it multiplies, and in what slices."""
     depth = whole = panels.shape[1]
-    if panels.dtype == np.int8:  # a quarter of the bytes, and sums that cannot be stored and resumed
+    if (
+        recipe.quantised
+    ):  # Its integer sums cannot be stored and resumed, and its small panels need no slices.
         depth = whole = whole - INT8_TRAILER
     else:
         sizes = range(_DEEPEST_SLICE, _DEEPEST_SLICE // 4 - 1, -GROUP)

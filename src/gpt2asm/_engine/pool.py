@@ -6,7 +6,6 @@ import _signal  # type: ignore[import-not-found]  # unlike `signal`, it runs no 
 import ctypes
 import signal
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,9 +30,8 @@ class Pool:
     """
 
     def __init__(self, threads: int, scratch_floats: int, background: int = 0) -> None:
-        self._foreground, self._background, self._scratch_floats = threads, background, scratch_floats
+        self._foreground, self._background, self.scratch_floats = threads, background, scratch_floats
         self._resume = library.function("pool_run")
-        self.closed = False
         self._start()
 
     @property
@@ -41,8 +39,8 @@ class Pool:
         """How many threads the system granted, background ones aside."""
         return min(int(self.state.threads), self._foreground)
 
-    def run(self, steps: int, on_pause: Callable[[int], None] | None = None) -> None:
-        """Run the plan whose Step array is at that address. `on_pause` gets the step that is next."""
+    def run(self, steps: int) -> None:
+        """Run the plan whose Step array is at that address."""
         item = 0
         while True:
             if self._process != this_process():  # a signal handler may fork during a pause
@@ -53,12 +51,9 @@ class Pool:
             if not self._resume(self._address):
                 return
             steps, item = state.step, state.item
-            if on_pause:
-                on_pause(steps)
 
     def close(self) -> None:
         """Stop the threads. No plan may be running."""
-        self.closed = True
         self._stop()
 
     def _start(self) -> None:
@@ -84,7 +79,7 @@ class Pool:
             *(
                 {
                     "pool": library.pointer(state),
-                    "scratch": allocate(self._scratch_floats),
+                    "scratch": allocate(self.scratch_floats),
                     "qos": darwin.QOS_BACKGROUND if slow else darwin.QOS_USER_INITIATED,
                     "background": slow,
                 }

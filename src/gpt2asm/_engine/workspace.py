@@ -1,27 +1,23 @@
-"""What a plan points to: buffers that every layer reuses, and the few integers that size a pass."""
+"""What a plan points to: the buffers that every layer reuses."""
 
 from __future__ import annotations
 
 import ctypes
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt2asm._base.weights import Config
-from gpt2asm._engine.backends import Backend, Scheme
+from gpt2asm._base.weights import Config, Floats
+from gpt2asm._engine.backends import Scheme
+from gpt2asm._engine.grids import HEAD_CHUNK, STREAM_COLUMNS
 from gpt2asm._engine.packed import attention_width
 from gpt2asm._engine.rows import SPAN_ROWS, RowTables
-from gpt2asm._host.library import struct, struct_type
+from gpt2asm._host.library import pointer, struct, struct_type
 from gpt2asm._host.memory import GROUP, LANES, allocate, allocate_rows, round_up, row_floats
 
-HEAD_CHUNK = 384  # ids in each partial softmax. It decides the rounding, so it is the same everywhere
-_ITEMS_PER_THREAD = 3  # enough for a fast thread to take over some of a slow one's share
-_WIDE_ITEMS_PER_THREAD = 8  # so that little of a step is spent waiting for its last item
-_STREAM_COLUMNS = 1536  # the most in an item of one row, which reads its weights as four streams
-_END_ROUNDS = 3  # a background worker leaves each thread this many items, for it is about as much slower
-_SHORTEST_BLOCK = 16  # rows; below this, a matmul waits for its weights
+_FLOAT_MAX = float(np.finfo(np.float32).max)
 
 
 class Workspace:
@@ -58,7 +54,23 @@ class Workspace:
         self.logits = struct("Output", alarm=self.overflow)
         self.weights = struct("Output")
         self.sampler = struct("Sampler", ids=config.vocab_size, coins=self.coins, tokens=self.tokens)
+        self.sampled_rows = allocate_rows(0, config.vocab_size)  # It grows to hold the sampler's logits.
+        self._vocab_size = config.vocab_size
         self._converted: dict[int, NDArray[Any]] = {}
+
+    def aim_logits(self, out: Floats) -> None:
+        """Have the next pass of logits write them to `out`, and set `overflow` if any is not finite."""
+        self.logits.out, self.logits.stride = pointer(out), out.strides[0]
+        self.overflow[0] = 0
+
+    def aim_sampler(self, rows: int, temperature: float, ids: int | None) -> None:
+        """Make room to sample that many rows, from the first `ids` of the vocabulary or else all of it."""
+        if rows > len(self.sampled_rows):
+            self.sampled_rows = allocate_rows(rows, self._vocab_size)
+        self.sampler.ids = min(ids or self._vocab_size, self._vocab_size)
+        self.weights.out = self.sampler.logits = pointer(self.sampled_rows)
+        self.weights.stride = self.sampler.stride = self.sampled_rows.strides[0]
+        self.sampler.scale = min(max(1 / temperature, 1 / _FLOAT_MAX), _FLOAT_MAX) if temperature else 1
 
     def converted(self, source: NDArray[Any], scheme: Scheme) -> NDArray[Any]:
         """Where the low-precision copy of a buffer goes."""
@@ -72,87 +84,7 @@ def scratch_floats(config: Config, row_block: int) -> int:
     """What one thread needs, for a matmul's sums, attention's scores or a rotated row."""
     totals = ctypes.sizeof(struct_type("Totals")) // 4
     assert totals >= SPAN_ROWS
-    widest = row_floats(max(config.n_embd, config.n_inner, attention_width(config), _STREAM_COLUMNS))
+    longest = row_floats(max(config.n_embd, config.n_inner, attention_width(config), STREAM_COLUMNS))
     return max(
-        row_block * row_floats(HEAD_CHUNK), totals + SPAN_ROWS * row_floats(config.context_length), widest
+        row_block * row_floats(HEAD_CHUNK), totals + SPAN_ROWS * row_floats(config.context_length), longest
     )
-
-
-class _Shape(NamedTuple):
-    """What stays the same about a grid from pass to pass."""
-
-    columns: int
-    column_block: int
-    picked: bool  # whether it covers the rows picked for the head, or all of the pass's
-    row_multiple: int  # of a block
-    most_rows: int  # in a block
-    background: int = 0  # the percentage of the items that background workers may take
-    widens: bool = False  # whether a pass may take wider blocks
-
-
-class Grids:
-    """The grids that all the layers share, so that sizing a pass means setting a few integers."""
-
-    def __init__(self, config: Config, threads: int, backend: Backend) -> None:
-        self.threads = threads
-        self._backend = backend
-        self._grids: dict[_Shape, Any] = {}
-        self._size = (0, 0)
-        self.attention = struct("Grid", rows=config.n_head, row_block=1, column_block=1)
-
-    def by_row(self, *, picked: bool) -> Any:
-        """A grid for kernels that take whole rows."""
-        return self._grid(_Shape(1, 1, picked, 1, self._backend.row_block))
-
-    def by_band(self, columns: int, band: int, *, picked: bool) -> Any:
-        """A grid for transposing."""
-        return self._grid(_Shape(columns, 2 * GROUP, picked, band, band))
-
-    def by_block(self, columns: int, block: int, band: int, *, picked: bool, exact: bool) -> Any:
-        """A grid for a matmul. With no band its rows are still even, since smmla takes them in pairs."""
-        backend = self._backend
-        background, widens = backend.background if band else 0, backend.wide_items and not exact
-        return self._grid(_Shape(columns, block, picked, band or 2, backend.row_block, background, widens))
-
-    def resize(self, rows: int, spans: int, picks: int) -> None:
-        """Set the size of the next pass."""
-        self.attention.columns = spans
-        if self._size == (rows, picks):
-            return
-        self._size = (0, 0)
-        for shape, grid in self._grids.items():
-            grid.rows = count = picks if shape.picked else rows
-            grid.column_block = self._wide_block(count, shape) if shape.widens else shape.column_block
-            across = math.ceil(shape.columns / grid.column_block)
-            grid.row_block = self._block_rows(max(count, 1), across, shape)
-            items = across * math.ceil(count / grid.row_block)
-            grid.background_items = max(
-                min(items * shape.background // 100, items - _END_ROUNDS * self.threads), 0
-            )
-        self._size = (rows, picks)
-
-    def _grid(self, shape: _Shape) -> Any:
-        self._size = (0, 0)
-        return self._grids.setdefault(
-            shape, struct("Grid", columns=shape.columns, column_block=shape.column_block)
-        )
-
-    def _wide_block(self, rows: int, shape: _Shape) -> int:
-        """The widest block that leaves each thread enough items, and hardly more work than the narrowest."""
-        widest, items = (_STREAM_COLUMNS, 2) if rows == 1 else (HEAD_CHUNK, _WIDE_ITEMS_PER_THREAD)
-        if self.threads == 1:
-            return widest
-        bands, narrowest = math.ceil(rows / shape.most_rows), shape.column_block
-
-        def share(block: int) -> int:
-            return block * math.ceil(bands * math.ceil(shape.columns / block) / self.threads)
-
-        wider, most = range(widest, narrowest, -GROUP), 1.01 * share(narrowest)
-        return next((block for block in wider if items * block <= share(block) <= most), narrowest)
-
-    def _block_rows(self, rows: int, across: int, shape: _Shape) -> int:
-        """Equal blocks that fit the cache, or shorter ones if the threads would be short of items."""
-        wanted = 1 if self.threads == 1 else math.ceil(self.threads * _ITEMS_PER_THREAD / across)
-        most = rows if across == 1 else rows // _SHORTEST_BLOCK
-        blocks = max(math.ceil(rows / shape.most_rows), min(wanted, most))
-        return round_up(math.ceil(rows / blocks), shape.row_multiple)

@@ -13,9 +13,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gpt2asm._base.errors import FileError, FormatError, InputError
 from gpt2asm._base.files import file_errors, read_json, read_text
 from gpt2asm._base.limits import DIMENSIONS, LONGEST_TEXT, not_a_stand_in, small_file
+from gpt2asm._base.weights import Integers
 from gpt2asm._formats import hub
 from gpt2asm._formats.llmc_header import HEADER_BYTES, Kind, kind_of, pack_header, read_header
 
@@ -72,6 +75,16 @@ class Tokenizer:
     def decode(self, ids: Iterable[int]) -> str:
         """Return the text of some ids, with U+FFFD for bytes that are not UTF-8."""
         return b"".join(map(self.token_bytes, ids)).decode(errors="replace")
+
+    def spans(self, text: str, ids: Sequence[int]) -> Integers:
+        """Return the start and end in `text` of each of its tokens. Tokens may share a character."""
+        data, edges = text.encode(), [0]
+        for spelling in map(self.tokens.__getitem__, ids):
+            added_space = not data.startswith(spelling, edges[-1])  # It came from add_prefix_space.
+            edges.append(edges[-1] + len(spelling) - added_space)
+        inside_character = np.frombuffer(data + b" ", np.uint8) >> 6 == 2
+        begun = np.cumsum(~inside_character)[edges]  # The characters that begin at or before each edge.
+        return np.stack([begun[:-1] - 1, (begun - ~inside_character[edges])[1:]], axis=1)
 
     def to_llmc(self, eot_token: int) -> bytes:
         """Return llm.c's tokenizer file, unless that would encode some text differently."""

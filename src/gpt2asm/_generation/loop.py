@@ -2,75 +2,24 @@
 
 from __future__ import annotations
 
-import codecs
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, Literal, TypeVar
+from typing import TypeVar
 
-from gpt2asm._base.arguments import flag, integer, is_series, listed, unexpected
-from gpt2asm._base.errors import InputError, overflow_error
-from gpt2asm._engine import Engine, KVCache, Piece
+from gpt2asm._base.errors import InputError
+from gpt2asm._engine import Cursor, Draws, Engine, KVCache, Piece
 from gpt2asm._engine.coins import coins
 from gpt2asm._engine.kv_cache import slots_for
 from gpt2asm._formats.tokenizer import Tokenizer
+from gpt2asm._generation.result import FinishReason, Generation
 from gpt2asm._generation.sampling import Sampling
+from gpt2asm._generation.stopping import Stopping, TextGate
 
-FinishReason = Literal["length", "eot", "stop", "context"]
 _T = TypeVar("_T")
 
 _BATCH_PROMPTS = 64  # by here arithmetic, and not reading the weights, sets the speed
 _BATCH_CONTEXTS = 8  # a batch's KV cache is at most this many full passes
-
-
-@dataclass(frozen=True)
-class Generation:
-    """What the model wrote after the prompt."""
-
-    text: str | None  # up to any stop string; None if the model has no tokenizer
-    tokens: list[int]  # up to the one that completed a stop string, and without an end-of-text that ended it
-    seed: int  # pass it again to get the same tokens
-    finish_reason: FinishReason  # `max_tokens`, end-of-text, a stop string, or a full context
-
-
-@dataclass(frozen=True)
-class Limits:
-    """What ends a generation."""
-
-    max_tokens: int
-    stop: tuple[str, ...]
-    stop_at_eot: bool
-
-    @classmethod
-    def of(cls, max_tokens: int, stop: str | Iterable[str], stop_at_eot: bool) -> Limits:
-        """Check a caller's arguments."""
-        stops: list[Any] = listed("stop", stop) if is_series(stop) or isinstance(stop, Set) else [stop]
-        if not all(isinstance(each, str) and each for each in stops):
-            raise unexpected("stop", "a string or several, none of them empty", stop)
-        return cls(integer("max_tokens", max_tokens, 0), tuple(stops), flag("stop_at_eot", stop_at_eot))
-
-
-class TextGate:
-    """Turns bytes into text, holding back whatever may yet prove to be part of a character or of a stop."""
-
-    def __init__(self, stops: tuple[str, ...]) -> None:
-        self.stopped = False
-        self._stops = stops
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._held = ""
-
-    def feed(self, data: bytes, *, final: bool = False) -> str:
-        """Return the text that is now certain."""
-        text = self._held + self._decoder.decode(data, final)
-        if not self._stops:
-            return text
-        cut = len(text)
-        if found := [place for stop in self._stops if (place := text.find(stop)) >= 0]:
-            self.stopped, cut = True, min(found)
-        elif not final:
-            cut = next(i for i in range(cut + 1) if any(stop.startswith(text[i:]) for stop in self._stops))
-        self._held = text[cut:]
-        return text[:cut]
 
 
 @dataclass(frozen=True)
@@ -80,7 +29,7 @@ class Decoder:
     engine: Engine
     tokenizer: Tokenizer | None
     sampling: Sampling
-    limits: Limits
+    stopping: Stopping
 
     def finish(self, continuations: list[Continuation]) -> list[Generation]:
         """Run any number of continuations to their ends, in batches of bounded memory."""
@@ -101,15 +50,12 @@ class Decoder:
         cache, places = KVCache(engine.config, slots), dict(zip(live, starts, strict=True))
         pieces = self._fit_one_pass([Piece(each.prompt, places[each]) for each in live], cache)
         while live:
-            for tokens in engine.decode(
-                pieces, cache, [each.coins for each in live], temperature, prune, ids
-            ):
-                finished = False
+            cursor, finished = Cursor(engine, pieces, cache, Draws(temperature, prune, ids)), False
+            while not finished:
+                tokens = cursor.step([next(each.coins) for each in live])
                 for row, each in enumerate(live):
                     finished |= each.take(tokens[row])
                 yield
-                if finished:
-                    break
             live = [each for each in live if not each.finished]
             pieces = [
                 Piece(each.tokens[-1:], places[each], len(each.prompt) + len(each.tokens) - 1)
@@ -128,41 +74,44 @@ class Decoder:
 
 
 class Continuation:
-    """One prompt's generation. Iterating runs it alone, and yields the text that each step makes certain."""
+    """One prompt's generation."""
 
     def __init__(self, decoder: Decoder, name: str, prompt: list[int], seed: int) -> None:
         config = decoder.engine.config
-        context, max_tokens = config.context_length, decoder.limits.max_tokens
+        context, max_tokens = config.context_length, decoder.stopping.max_tokens
         if len(prompt) > context:
             raise InputError(f"{name} has {len(prompt)} tokens, but the model's context holds {context}")
-        self.tokenizer = decoder.tokenizer
         self.prompt = prompt or [config.eot_token]
         self.seed = seed
         self.coins = coins(seed)
         self.tokens: list[int] = []
         self._decoder = decoder
-        self._ending = config.eot_token if decoder.limits.stop_at_eot else None
+        self._ending = config.eot_token if decoder.stopping.stop_at_eot else None
         self._spellings = decoder.tokenizer.tokens if decoder.tokenizer else None
-        self._gate = TextGate(decoder.limits.stop)
+        self._gate = TextGate(decoder.stopping.stop)
         self._texts: list[str] = []  # one for each step
         self._steps = min(max_tokens, context - len(self.prompt) + 1)  # the last token is never read back
         self.slots = slots_for(len(self.prompt) + self._steps - 1)
         self.finished = not self._steps
         self.finish_reason: FinishReason = "length" if self._steps == max_tokens else "context"
 
-    def __iter__(self) -> Iterator[str]:
+    def texts(self) -> Generator[str, None, Generation]:
+        """Run it alone, and yield the text as it becomes certain."""
         for _ in self._decoder.steps([self]):
-            yield self._texts[-1]
+            if self._texts[-1]:
+                yield self._texts[-1]
+        return self.result()
 
-    def draw(self) -> Iterator[int]:
+    def ids(self) -> Generator[int, None, Generation]:
         """Run it alone, and yield each of `tokens` as it comes."""
-        for step, _ in enumerate(self):
+        for step, _ in enumerate(self._decoder.steps([self])):
             yield from self.tokens[step:]
+        return self.result()
 
     def take(self, token: int) -> bool:
         """Add the token that was drawn, and return whether that finishes it."""
         if token < 0:
-            raise overflow_error(self._decoder.engine.precision)
+            raise self._decoder.engine.overflow_error()
         data = b""
         if token == self._ending:
             self.finished, self.finish_reason = True, "eot"
@@ -178,7 +127,7 @@ class Continuation:
 
     def result(self) -> Generation:
         """What it has written."""
-        text = "".join(self._texts) if self.tokenizer else None
+        text = "".join(self._texts) if self._decoder.tokenizer else None
         return Generation(text, self.tokens, self.seed, self.finish_reason)
 
 

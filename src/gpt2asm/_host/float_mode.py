@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import ParamSpec, TypeVar
 
 from gpt2asm._host import library
 
 _P = ParamSpec("_P")
+_R = TypeVar("_R")
 _T = TypeVar("_T")
 
 
@@ -32,12 +33,13 @@ def in_default_mode(function: Callable[_P, _T]) -> Callable[_P, _T]:
     return call
 
 
-def each_in_default_mode(items: Iterator[_T]) -> Iterator[_T]:
+def each_in_default_mode(items: Generator[_T, None, _R]) -> Generator[_T, None, _R]:
     """Compute each item in the default mode, and yield it in the caller's."""
     advance = in_default_mode(items.__next__)
     while True:
         try:
             item = advance()
-        except StopIteration:
-            return
+        except StopIteration as end:
+            result: _R = end.value
+            return result
         yield item

@@ -5,10 +5,13 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from contextlib import AbstractContextManager
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
 
 from gpt2asm._base.errors import InputError
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 _forks: list[None] = []
 os.register_at_fork(after_in_child=functools.partial(_forks.append, None))
@@ -25,13 +28,25 @@ class Turns:
     def __init__(self) -> None:
         self._locks: dict[tuple[int, int], Any] = {}
 
-    def lock(self) -> AbstractContextManager[object]:
-        """The lock to enter. It is a built-in one, so Ctrl-C cannot come between it and its `with` block."""
+    def take(self, function: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        """Call a function while holding the lock.
+
+        This is no `with` block, because in Python 3.14 Ctrl-C can strike after a lock is acquired and before
+        its block begins (CPython issue 148874). Here the lock is acquired inside the `try`, and nothing that
+        could run a signal handler comes between the `finally` and the release.
+        """
         process = this_process()
         lock: Any = self._locks.get(process) or self._locks.setdefault(process, threading.RLock())
         if lock._is_owned():
             raise InputError("this thread is already in a call on the model: use it after that call returns")
-        return lock  # type: ignore[no-any-return]
+        try:
+            lock.acquire()
+            return function(*args, **kwargs)
+        finally:
+            try:  # noqa: SIM105  # `suppress` is written in Python, so Ctrl-C could strike in it
+                lock.release()
+            except RuntimeError:  # Ctrl-C came while this thread was still waiting.
+                pass
 
 
 def renew_property_locks(kind: type) -> None:

@@ -15,12 +15,12 @@ from pathlib import Path
 import numpy as np
 
 from gpt2asm._base.arguments import unexpected
-from gpt2asm._base.errors import InputError, overflow_error
+from gpt2asm._base.errors import InputError
 from gpt2asm._base.files import NOT_UTF8, expand_home, file_errors, read_text, wrong_kind
 from gpt2asm._base.limits import not_a_stand_in
 from gpt2asm._base.progress import progress_bar
 from gpt2asm._base.weights import Config
-from gpt2asm._engine import Engine, KVCache, Piece
+from gpt2asm._engine import Cursor, Draws, Engine, KVCache, Piece
 from gpt2asm._engine.coins import coins
 from gpt2asm._formats import read_tokens
 from gpt2asm._formats.llmc_header import kind_of
@@ -40,7 +40,7 @@ _PASSAGE = 64  # sampled tokens in a row. Passages are drawn side by side, so a 
 
 
 @dataclass(frozen=True)
-class Corpus:
+class CalibrationSet:
     """What to calibrate on. Nothing is tokenised until `sequences` is called."""
 
     name: str  # for the cache's listing
@@ -48,7 +48,9 @@ class Corpus:
     sequences: Callable[[], Sequences | None]  # None if the model is to sample its own
 
 
-def choose_corpus(path: object, config: Config, tokenizer: Callable[[], Tokenizer | None]) -> Corpus:
+def choose_calibration(
+    path: object, config: Config, tokenizer: Callable[[], Tokenizer | None]
+) -> CalibrationSet:
     """The user's file, or else the built-in text, or with no tokenizer the model's own samples."""
     if path is None:
         return _built_in(config, tokenizer())
@@ -57,14 +59,14 @@ def choose_corpus(path: object, config: Config, tokenizer: Callable[[], Tokenize
     file, most = expand_home(name), max(_MOST_TOKENS, config.context_length)
     if kind_of(file):
         ids = read_tokens(file)[:most].tolist()
-        return Corpus(str(file.resolve()), digest(ids), lambda: _users_sequences(file, ids, config))
+        return CalibrationSet(str(file.resolve()), digest(ids), lambda: _users_sequences(file, ids, config))
     text = _start_of_text(file, most * _CHARACTERS_PER_TOKEN).rstrip()
     if (words := tokenizer()) is None:
         raise InputError(
             f"{file} is text, but the model has no tokenizer: pass tokenizer= (--tokenizer), "
             "or calibrate on an llm.c token file"
         )
-    return Corpus(
+    return CalibrationSet(
         str(file.resolve()),
         _fingerprint(text, words),
         lambda: _users_sequences(file, words.encode(text)[:most], config),
@@ -77,14 +79,14 @@ def digest(*values: object) -> str:
 
 
 def measure(engine: Engine, sequences: Sequences | None) -> Tensors:
-    """The mean and the deviation of each linear layer's input, from an fp32 engine, which it closes."""
-    with closing(engine), np.errstate(over="ignore", invalid="ignore"):
+    """The mean and deviation of each linear layer's input, in fp32. It closes the engine's runtime."""
+    with closing(engine.runtime), np.errstate(over="ignore", invalid="ignore"):
         sequences = sequences or _sampled(engine)
         with progress_bar("calibrating", len(sequences) * (4 * engine.config.n_layer + 1), "step") as advance:
             moments: dict[str, Moments] = calibrate(engine, sequences, advance)
     tensors = {name: np.stack(pair) for name, pair in moments.items()}
     if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
-        raise overflow_error("fp32")
+        raise engine.overflow_error()
     return iter(tensors.items())
 
 
@@ -97,9 +99,9 @@ def _start_of_text(file: Path, length: int) -> str:
         raise wrong_kind(file, expected, NOT_UTF8)
 
 
-def _built_in(config: Config, tokenizer: Tokenizer | None) -> Corpus:
+def _built_in(config: Config, tokenizer: Tokenizer | None) -> CalibrationSet:
     if tokenizer is None:
-        return Corpus("the model's own samples", "sampled", lambda: None)
+        return CalibrationSet("the model's own samples", "sampled", lambda: None)
     text = read_text(_BUILT_IN)
 
     def sequences() -> Sequences | None:
@@ -107,7 +109,7 @@ def _built_in(config: Config, tokenizer: Tokenizer | None) -> Corpus:
             return _cut(tokenizer.encode(text), _usual_count(config), config)
         return None
 
-    return Corpus("the built-in text", _fingerprint(text, tokenizer), sequences)
+    return CalibrationSet("the built-in text", _fingerprint(text, tokenizer), sequences)
 
 
 def _fingerprint(text: str, tokenizer: Tokenizer) -> str:
@@ -148,13 +150,14 @@ def _sampled(engine: Engine) -> Sequences:
     count, length = _usual_count(config), min(_PASSAGE, _body(config))
     passages = [[config.eot_token] for _ in range(min(math.ceil(count * _body(config) / length), _PASSAGE))]
     cache = KVCache(config, len(passages) * _PASSAGE)
+    starts = [Piece([config.eot_token], place * _PASSAGE) for place in range(len(passages))]
+    cursor = Cursor(engine, starts, cache, Draws())
     with progress_bar("sampling", length, "step") as advance:
-        for step in range(length):
-            pieces = [Piece(ids[-1:], place * _PASSAGE, step) for place, ids in enumerate(passages)]
-            drawn = engine.sample(pieces, range(len(pieces)), cache, [next(coin) for _ in pieces])
+        for _ in range(length):
+            drawn = cursor.step([next(coin) for _ in passages])
             for ids, token in zip(passages, drawn, strict=True):
                 if not 0 <= token < config.vocab_size:
-                    raise overflow_error("fp32")
+                    raise engine.overflow_error()
                 ids.append(token)
             advance()
     return _cut([token for ids in passages for token in ids[1:]], count, config)

@@ -20,9 +20,9 @@ def calibrate(
 
     for ids in sequences:
         for name, rows in filter(None, (step.reads for step in engine.walk([Piece(ids)]))):
-            wide = rows[: len(ids)].astype(np.float64)
+            values = rows[: len(ids)].astype(np.float64)
             sums[name] = sums.get(name, 0) + np.stack(
-                [wide.sum(axis=0), np.square(wide, out=wide).sum(axis=0)]
+                [values.sum(axis=0), np.square(values, out=values).sum(axis=0)]
             )
             on_matmul()
             if name == "head":

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from gpt2asm._base.weights import Config, Floats, Linear, Norm, Weights
-from gpt2asm._engine.backends import Backend
+from gpt2asm._engine.backends import Backend, choose_backend
 from gpt2asm._engine.packed import PackedModel, padded_head_size
+from gpt2asm._engine.recipe import FP32, Recipe
 from gpt2asm._host.memory import GROUP, LANES, allocate, round_up
 from gpt2asm._prepare import recipes
 from gpt2asm._prepare.layouts import LAYOUTS
@@ -48,15 +49,16 @@ def _norm(name: str, norm: Norm) -> Tensors:
 
 
 def packed_tensors(
-    weights: Weights, layout: str = "f32", moments: Mapping[str, Moments] | None = None
+    weights: Weights, recipe: Recipe = FP32, layout: str = "f32", moments: Mapping[str, Moments] | None = None
 ) -> Tensors:
-    """Each tensor of a PackedModel in turn, in the order of use. An int8 layout needs the moments."""
+    """Each tensor of a PackedModel in turn, in the order of use. A quantised recipe needs the moments."""
 
     def linear(name: str, weight: Floats, bias: Floats) -> Tensors:
         padded = Linear(_pad_matrix(weight), _pad_channels(bias))
-        if moments:
+        if recipe.quantised:
+            assert moments
             return recipes.int8(name, padded, layout, moments[name])
-        return recipes.floats(name, padded, layout)
+        return recipes.floats(name, padded, recipe, layout)
 
     config = weights.config
     yield "wte", _pad_channels(weights.wte)
@@ -72,7 +74,7 @@ def packed_tensors(
     yield from _norm("lnf", weights.lnf)
 
     head = weights.head.T
-    if layout != "f32":
+    if recipe.centred_head:
         centre = recipes.head_centre(head)[:, None]
         head = head - centre
         yield "offset.bias", np.zeros(LANES, np.float32)
@@ -87,10 +89,8 @@ def pack(
     moments: Mapping[str, Moments] | None = None,
 ) -> PackedModel:
     """Pack the weights into memory. Every backend reads the same fp32 layout."""
-    tensors = {}
-    for name, tensor in packed_tensors(
-        weights, backend.schemes[precision].layout if backend else "f32", moments
-    ):
+    scheme, tensors = (backend or choose_backend()).schemes[precision], {}
+    for name, tensor in packed_tensors(weights, scheme.recipe, scheme.layout, moments):
         tensors[name] = allocate(tensor.shape, tensor.dtype)
         tensors[name][...] = tensor
     return PackedModel(weights.config, tensors, precision)

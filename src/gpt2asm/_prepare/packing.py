@@ -12,9 +12,10 @@ from gpt2asm import _cache
 from gpt2asm._base.errors import FormatError
 from gpt2asm._base.files import unchanged
 from gpt2asm._base.weights import Weights
-from gpt2asm._engine import Backend, Engine, PackedModel
+from gpt2asm._engine import Backend, Engine, PackedModel, Runtime
+from gpt2asm._engine.recipe import FP32
 from gpt2asm._formats import Checkpoint
-from gpt2asm._prepare.calibration import Corpus, digest, measure
+from gpt2asm._prepare.calibration import CalibrationSet, digest, measure
 from gpt2asm._prepare.pack import pack, packed_tensors
 from gpt2asm._prepare.recipes import Moments, Tensors
 
@@ -23,28 +24,31 @@ _NARROW_LIMIT = 30_000  # under half of fp16's range, since centring the head ma
 
 
 def packed_model(
-    checkpoint: Checkpoint, precision: str, backend: Backend, threads: int, corpus: Corpus | None
+    checkpoint: Checkpoint, precision: str, backend: Backend, threads: int, calibration: CalibrationSet | None
 ) -> PackedModel:
-    """Map the packed weights, or make them first. int8 needs a corpus."""
+    """Map the packed weights, or make them first. A quantised recipe needs a calibration set."""
     scheme, weights = backend.schemes[precision], functools.cache(checkpoint.read)
+    recipe = scheme.recipe
 
-    def moments(corpus: Corpus) -> dict[str, Moments]:
-        sequences = corpus.sequences()
-        key = _key(checkpoint, f"statistics from {corpus.name}", digest(sequences))
+    def moments(calibration: CalibrationSet) -> dict[str, Moments]:
+        sequences = calibration.sequences()
+        key = _key(checkpoint, f"statistics from {calibration.name}", digest(sequences))
         # This fp32 copy is needed for one pass, so it stays out of the cache.
-        found = _cache.arrays(key, lambda: measure(Engine(pack(weights()), backend, threads), sequences))
+        found = _cache.arrays(
+            key, lambda: measure(Engine(pack(weights(), backend), Runtime(backend, threads)), sequences)
+        )
         return {name: Moments(*pair) for name, pair in found.items()}
 
     def build() -> Tensors:
-        if scheme.arithmetic == "narrow" or scheme.mix:
+        if recipe.half_sums:
             _check_narrow_sums(weights())
-        return packed_tensors(weights(), scheme.layout, moments(corpus) if corpus else None)
+        return packed_tensors(weights(), recipe, scheme.layout, moments(calibration) if calibration else None)
 
     # The layout decides the entry, so amx shares fp32's.
-    variant = "fp32" if scheme.layout == "f32" else f"{'int8' if corpus else 'fp16'}, layout {scheme.layout}"
-    if corpus:
-        variant += f", calibrated on {corpus.name}"
-    key = _key(checkpoint, variant, corpus.fingerprint if corpus else "")
+    variant = recipe.weights if recipe is FP32 else f"{recipe.weights}, layout {scheme.layout}"
+    if calibration:
+        variant += f", calibrated on {calibration.name}"
+    key = _key(checkpoint, variant, calibration.fingerprint if calibration else "")
     with unchanged(checkpoint.files):
         return PackedModel(checkpoint.config, _cache.arrays(key, build, sparse={"wte"}), precision)
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from gpt2asm._base.errors import FormatError
 from gpt2asm._base.weights import Floats, Linear
+from gpt2asm._engine.recipe import Recipe
 from gpt2asm._host.memory import GROUP
 from gpt2asm._prepare.layouts import LAYOUTS
 
@@ -49,9 +50,9 @@ def head_centre(head: Floats) -> Floats:
     return _row_means(head).astype(np.float32)
 
 
-def floats(name: str, linear: Linear, layout: str) -> Tensors:
+def floats(name: str, linear: Linear, recipe: Recipe, layout: str) -> Tensors:
     """fp32 and fp16."""
-    if layout != "f32" and max(linear.weight.max(), -linear.weight.min()) > _HALF_MAX:
+    if recipe.weights == "fp16" and max(linear.weight.max(), -linear.weight.min()) > _HALF_MAX:
         raise FormatError(f"the weights of {name} are too large for fp16: use precision fp32")
     yield f"{name}.bias", linear.bias
     yield f"{name}.panels", LAYOUTS[layout](linear.weight)

@@ -1,5 +1,5 @@
 """Scoring text: windows, passes and words."""
 
-from gpt2asm._scoring.scorer import Score
+from gpt2asm._scoring.score import Score
 
 __all__ = ["Score"]  # Released pickles look for it here.

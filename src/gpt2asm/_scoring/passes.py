@@ -108,7 +108,7 @@ class _Pass:
         self._slots += slots_for(len(prefix))
 
 
-class Packer(Generic[Label]):
+class Scheduler(Generic[Label]):
     """Scores a stream of sequences in order. It reads ahead by one pass at most."""
 
     def __init__(self, engine: Engine, stride: int) -> None:

@@ -2,61 +2,23 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpt2asm._base.arguments import flag, integer, is_series, unexpected
-from gpt2asm._base.errors import Error, InputError, overflow_error
-from gpt2asm._base.weights import Floats
+from gpt2asm._base.errors import Error, InputError, blame
+from gpt2asm._base.weights import Floats, Integers
 from gpt2asm._engine import Engine
 from gpt2asm._engine.rows import Ids
 from gpt2asm._formats.tokenizer import Tokenizer
-from gpt2asm._host.float_mode import in_default_mode
-from gpt2asm._scoring.passes import Packer
-from gpt2asm._scoring.words import Word, score_words, total
+from gpt2asm._scoring.passes import Scheduler
+from gpt2asm._scoring.score import Score, deferred
+from gpt2asm._scoring.words import score_words
 
 Text = str | Ids
-
-
-@dataclass(frozen=True, eq=False)
-class Score:
-    """A text's score, in nats. With no scored token, `logprob`, `loss` and `perplexity` are None."""
-
-    tokens: list[int]  # the scored ids
-    logprobs: Floats  # one for each
-    top: list[int]  # the likeliest id in each one's place
-    words: list[Word] | None  # None if the text was given as ids
-
-    @property
-    def logprob(self) -> float | None:
-        """The sum of `logprobs`."""
-        return total(self.logprobs.tolist())
-
-    @property
-    @in_default_mode
-    def loss(self) -> float | None:
-        """The mean negative log-probability of a token."""
-        logprob = self.logprob
-        return None if logprob is None else -logprob / len(self.tokens)
-
-    @property
-    def perplexity(self) -> float | None:
-        """The exponential of `loss`."""
-        loss = self.loss
-        return None if loss is None else perplexity(loss)
-
-
-@in_default_mode
-def perplexity(loss: float) -> float:
-    """The exponential of a loss, which is infinite beyond the range of a float."""
-    try:
-        return math.exp(loss)
-    except OverflowError:
-        return math.inf
 
 
 class _Item(NamedTuple):
@@ -90,21 +52,21 @@ class Scorer:
 
     def one(self, text: Text) -> Score:
         """Score a text."""
-        (result,) = Packer[_Item](self._engine, self._stride).score([self._job(self._context, text)])
+        (result,) = Scheduler[_Item](self._engine, self._stride).score([self._job(self._context, text)])
         return self._finish(*result)
 
-    def many(self, texts: Iterable[Text | tuple[Text | None, Text]]) -> Iterator[Score]:
+    def many(self, texts: Iterable[Text | tuple[Text | None, Text]]) -> Generator[Score, None, None]:
         """Score texts and (context, text) pairs as they are asked for."""
         if not is_series(texts):
             raise unexpected("texts", "a list or other iterable of texts", texts)
         return self._scores(texts)
 
-    def _scores(self, texts: Iterable[Text | tuple[Text | None, Text]]) -> Iterator[Score]:
-        for index, result in enumerate(Packer[_Item](self._engine, self._stride).score(self._jobs(texts))):
+    def _scores(self, texts: Iterable[Text | tuple[Text | None, Text]]) -> Generator[Score, None, None]:
+        for index, result in enumerate(Scheduler[_Item](self._engine, self._stride).score(self._jobs(texts))):
             try:
                 score = self._finish(*result)
             except Error as error:
-                raise _in_item(index, error) from error
+                raise blame(error, "texts", index) from error
             yield score
 
     def _jobs(self, texts: Iterable[Any]) -> Iterator[tuple[_Item, list[int], int]]:
@@ -119,12 +81,13 @@ class Scorer:
                 else:
                     raise InputError("a (context, text) pair has its own context: leave out context=")
             except Error as error:
-                raise _in_item(index, error) from error
+                raise blame(error, "texts", index) from error
             yield job
 
     def _job(self, context: list[int] | None, text: Text) -> tuple[_Item, list[int], int]:
         given = context or []
-        if not given if self._bos is None else self._bos:
+        starts_with_bos = not given if self._bos is None else self._bos  # By default a context replaces it.
+        if starts_with_bos:
             given = [self._engine.config.eot_token, *given]
         ids = self._to_ids("text", text)
         sequence, first = [*given, *ids, *self._ending], max(len(given), 1)
@@ -133,12 +96,20 @@ class Scorer:
 
     def _finish(self, item: _Item, logprobs: Floats, top: list[int]) -> Score:
         if not np.isfinite(logprobs).all():
-            raise overflow_error(self._engine.precision)
-        words = None
-        if item.text is not None:
-            spellings = list(map(self._tokenizer().token_bytes, item.ids)) if item.ids else []
-            words = score_words(item.text, spellings, logprobs, item.unscored)
-        return Score(item.scored, logprobs, top, words)
+            raise self._engine.overflow_error()
+        text, ids, unscored = item.text, np.array(item.ids, np.int32), tuple(item.ids[: item.unscored])
+        if text is None:
+            return Score(item.scored, logprobs, top, None, unscored=unscored)
+        tokenizer, kept, skipped = self._tokenizer() if text else None, logprobs.copy(), item.unscored
+
+        @functools.cache
+        def spans() -> Integers:
+            """Those of the scored tokens. A closing end-of-text has an empty span at the text's end."""
+            own = tokenizer.spans(text, ids.tolist()) if tokenizer else np.empty((0, 2), np.int64)
+            return np.concatenate([own, [[len(text)] * 2]])[skipped:][: len(kept)]
+
+        words = deferred(lambda: score_words(text, spans()[:, 0], kept))
+        return Score(item.scored, logprobs, top, words, spans=deferred(spans), unscored=unscored)
 
 
 def _is_pair(item: object) -> bool:
@@ -146,7 +117,3 @@ def _is_pair(item: object) -> bool:
     return (
         isinstance(item, tuple | list) and len(item) == 2 and any(isinstance(part, Iterable) for part in item)
     )
-
-
-def _in_item(index: int, error: Error) -> Error:
-    return type(error)(f"texts[{index}]: {error}")

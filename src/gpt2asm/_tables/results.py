@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from gpt2asm._base.errors import Error, InputError
 from gpt2asm._model import Model
-from gpt2asm._scoring.scorer import Score
+from gpt2asm._scoring import Score
 from gpt2asm._tables.readers import Record, Row
 
 
@@ -31,13 +30,12 @@ class Result:
     record: Record
     score: Score
     model: Model
-    eos: bool
 
     def tokens(self) -> list[Token]:
         """Every token, even a first one that has no score."""
-        ids = self.model.encode(self.record.text) + [self.model.config.eot_token] * self.eos
-        logprobs = [None] * (len(ids) - len(self.score.tokens)) + self.score.logprobs.tolist()
-        spell = self.model._tokenizer().token_bytes
+        ids = [*self.score.unscored, *self.score.tokens]
+        logprobs = [None] * len(self.score.unscored) + self.score.logprobs.tolist()
+        spell = self.model.token_bytes
         return [Token(token, spell(token), logprob) for token, logprob in zip(ids, logprobs, strict=True)]
 
     def rows(self, by: str, *, name_file: bool) -> Iterator[Row]:
@@ -96,12 +94,12 @@ def score_records(
     try:
         scores = model.score_many(texts(), context=context, bos=bos, eos=eos, stride=stride)
         for number, score in enumerate(scores, 1):
-            yield Result(number, waiting.popleft(), score, model, eos)
+            yield Result(number, waiting.popleft(), score, model)
     except InputError as error:
-        if not waiting:
+        if error.index is None:
             raise
         source, line = waiting[0].source, waiting[0].line
-        cause = re.sub(r"^texts\[\d+\]: ", "", str(error))
+        cause = error.reason
         raise (source.error(line, cause) if line else InputError(f"{source}: {cause}")) from None
     if unreadable:
         raise unreadable[0]

@@ -8,23 +8,25 @@ from dataclasses import replace
 
 from gpt2asm._base.errors import InputError, UnsupportedError
 from gpt2asm._check import amx
-from gpt2asm._dispatch import settings
 from gpt2asm._dispatch.amx import probe
 from gpt2asm._dispatch.gate import trusted_backend
+from gpt2asm._dispatch.settings import Settings
 from gpt2asm._engine import Backend, available_backends
 from gpt2asm._engine.backends import Scheme, amx_backend
+from gpt2asm._engine.recipe import WIDE
 from gpt2asm._host import cpu
 
 NAME = amx_backend().name
 PRECISIONS = tuple(amx_backend().schemes)
+_CALLER_OF_LOAD = 6  # Its frame is this far up the stack from `choose`.
 
 
-def choose(precision: str, name: str | None) -> Backend:
-    """A backend that has `precision`. A name forces one: AMX is then required, or else is not tried."""
+def choose(settings: Settings) -> Backend:
+    """A backend that has the precision. If the settings name one, AMX is required, or else is not tried."""
+    precision, name, mix = settings.precision, settings.backend, settings.amx_mix
     if precision not in PRECISIONS:
         raise InputError(f"the {NAME} backend runs {' and '.join(PRECISIONS)}, not {precision}")
-    mix = settings.percentage("GPT2A_AMX_MIX") if precision == "amx16" else 0
-    unit = amx_backend(mix, settings.percentage("GPT2A_AMX_E"))
+    unit = amx_backend(mix, settings.amx_background)
     notes = []
     if name in (None, NAME):
         if not (fault := probe.verdict().fault or kernel_fault(precision, mix)):
@@ -40,7 +42,7 @@ def choose(precision: str, name: str | None) -> Backend:
     elif notes:
         notes.append(f"{other.name} gives the same results")
     if notes:
-        warnings.warn("; ".join(notes), RuntimeWarning, stacklevel=4)
+        warnings.warn("; ".join(notes), RuntimeWarning, stacklevel=_CALLER_OF_LOAD)
     return replace(other, schemes=other.schemes | {precision: scheme})
 
 
@@ -58,10 +60,10 @@ def _stand_in(scheme: Scheme, other: Backend) -> Scheme:
     """A scheme beside `other`'s kernels with the same arithmetic, or failing that with no mix."""
     if scheme.mix and scheme.few and amx_backend().needs <= cpu.features():
         return scheme.few
-    arithmetic = "f16" if scheme.mix else scheme.arithmetic
+    recipe = WIDE if scheme.mix else scheme.recipe
     return next(
         candidate
         for backend in available_backends()
         for candidate in backend.schemes.values()
-        if (backend.suffix, candidate.arithmetic) == (other.suffix, arithmetic)
+        if (backend.suffix, candidate.recipe) == (other.suffix, recipe)
     )

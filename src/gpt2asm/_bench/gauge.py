@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpt2asm._bench.jobs import WARM_UP_TOKENS
-from gpt2asm._engine import Backend
+from gpt2asm._engine import choose_backend
 from gpt2asm._engine.plan import Plan, Step
 from gpt2asm._engine.pool import Pool
 from gpt2asm._host.library import pointer, struct
@@ -23,11 +23,11 @@ _LINE = 128
 _AMX_PEAKS = {"AMX": ("limit_fma_amx", _AMX_TURN), "AMX beside NEON": ("limit_both_amx", _AMX_TURN + _TURN)}
 
 
-class Limits:
+class Gauge:
     """Each method is short, so that it can take its turn among the engines."""
 
-    def __init__(self, backend: Backend, threads: int, most_bytes: int, *, amx: bool = False) -> None:
-        self._backend, self._pool = backend, Pool(threads, 1)
+    def __init__(self, backend: str, threads: int, most_bytes: int, *, amx: bool = False) -> None:
+        self._backend, self._pool = choose_backend(backend), Pool(threads, 1)
         self._peaks = {"fp32": ("limit_fma", _TURN)} | (_AMX_PEAKS if amx else {})
         self._items = _ITEMS * threads
         least = _LINE * STREAMS[-1] * self._items

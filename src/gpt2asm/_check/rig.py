@@ -26,7 +26,7 @@ def _call(name: str, arguments: Sequence[int]) -> None:
     library.function(name)(*arguments)
 
 
-class Bench:
+class Rig:
     """The buffers of one case, and the means to call a backend's kernels on them."""
 
     def __init__(self, backend: Backend, allocate: Allocator = memory.allocate, call: Caller = _call) -> None:

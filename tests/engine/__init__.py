@@ -1,0 +1,1 @@
+"""The runtime, the engines that share it, and cursors."""
