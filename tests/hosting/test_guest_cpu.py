@@ -131,5 +131,5 @@ def test_the_default_count_respects_quotas(tmp_path, monkeypatch, membership, ro
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     monkeypatch.setattr(cgroups, "quotas", lambda: quotas(tmp_path))
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
+    monkeypatch.setattr(cpu.cores, "count", lambda _: 16)
     assert cpu.default_threads() == threads

@@ -12,9 +12,9 @@ _QUOTA_FILES = {"cgroup2": ["cpu.max"], "cgroup": ["cpu.cfs_quota_us", "cpu.cfs_
 
 def quotas(process: Path = Path("/proc/self")) -> Iterator[int]:
     """Each quota on a process's group or on one above it, in cores, rounded up."""
-    with suppress(OSError, ValueError):  # a sandbox may hide /proc
+    with suppress(OSError, ValueError):  # A sandbox may hide /proc.
         for folder, files in _groups(process):
-            with suppress(OSError, ValueError):  # no quota is no file, or "max", or -1
+            with suppress(OSError, ValueError):  # Without a quota, the file is absent or says "max" or -1.
                 quota, period = (int(word) for file in files for word in (folder / file).read_text().split())
                 if quota > 0 and period > 0:
                     yield -(-quota // period)
@@ -31,7 +31,7 @@ def _groups(process: Path) -> Iterator[tuple[Path, list[str]]]:
         mount, _, system = line.partition(" - ")
         kind = system.partition(" ")[0]
         if kind in memberships:
-            root, point = mount.split(" ")[3:5]  # a container may see only the tree below `root`
+            root, point = mount.split(" ")[3:5]  # A container may see only the tree below `root`.
             for group in (memberships[kind], *memberships[kind].parents):
                 if group.is_relative_to(root):
                     yield Path(point, group.relative_to(root)), _QUOTA_FILES[kind]

@@ -8,12 +8,13 @@ import os
 import platform
 import sys
 
-from gpt2asm._host import cgroups, darwin, library
+from gpt2asm._host import cgroups, cores, darwin, library
 
-# Linux's AT_HWCAP (16) and AT_HWCAP2 (26) bits.
+# Linux reports each feature as a bit of one getauxval entry: AT_HWCAP (16) or AT_HWCAP2 (26).
 _HWCAPS = {"fp16": (16, 1 << 10), "dotprod": (16, 1 << 20), "fhm": (16, 1 << 23), "i8mm": (26, 1 << 13)}
 
-# CPUID's leaf, register (eax to edx) and bit, and the bits of XCR0 by which the OS enables the registers.
+# Each feature has a CPUID leaf, a register (0 to 3 for eax to edx) and a bit. The last number holds the bits
+# of XCR0 that the OS sets when it has enabled the vector registers that the feature uses.
 _YMM_STATE, _ZMM_STATE = 0x06, 0xE6
 _CPUID = {
     "fma": (1, 2, 12, _YMM_STATE),
@@ -57,7 +58,7 @@ def _x86_features() -> frozenset[str]:
 
 
 def default_threads() -> int:
-    """One thread for each core that this process may use, or on a Mac for each performance core."""
+    """One thread for each physical core that this process may use, leaving out a much slower kind."""
     if sys.platform == "darwin":
         return darwin.performance_cores()
-    return min([len(os.sched_getaffinity(0)), *cgroups.quotas()])
+    return min([cores.count(os.sched_getaffinity(0)), *cgroups.quotas()])

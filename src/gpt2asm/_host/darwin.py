@@ -10,12 +10,14 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-QOS_USER_INITIATED = 0x19  # there is no affinity: a thread of this class prefers a performance core
-QOS_BACKGROUND = 0x09  # and one of this class is kept on the efficiency cores
+# macOS has no CPU affinity, so a thread's quality-of-service class decides where it runs.
+QOS_USER_INITIATED = 0x19  # Such a thread prefers a performance core.
+QOS_BACKGROUND = 0x09  # Such a thread is kept on the efficiency cores.
 
 _FEATURES = {"dotprod": "FEAT_DotProd", "fp16": "FEAT_FP16", "fhm": "FEAT_FHM", "i8mm": "FEAT_I8MM"}
 
-# These sysctls came with macOS 12, and every Mac that runs 11 has the first M1.
+# The sysctls for features and core kinds came with macOS 12. Every ARM Mac that runs 11 has the first M1,
+# so its values are the defaults.
 _M1_FEATURES = {"dotprod", "fp16", "fhm"}
 _M1_PERFORMANCE_CORES = 4
 
@@ -60,6 +62,7 @@ def performance_cores() -> int:
     """How many cores are not efficiency cores. A virtual machine may have fewer than any real Mac."""
     cores = _sysctl("hw.physicalcpu", _M1_PERFORMANCE_CORES)
     fastest = _sysctl("hw.perflevel0.physicalcpu", min(cores, _M1_PERFORMANCE_CORES))
-    if _sysctl_text("hw.perflevel1.name") == b"Performance":  # as on the M5 Pro, below its "Super" cores
+    # On the M5 Pro, the fastest cores are named "Super", and the second level holds performance cores too.
+    if _sysctl_text("hw.perflevel1.name") == b"Performance":
         return fastest + _sysctl("hw.perflevel1.physicalcpu", 0)
     return fastest
