@@ -30,6 +30,25 @@ _EOT_TEXT = "<|endoftext|>"
 _PROMPTS_AT_ONCE = 32
 _MAX_GEN_TOKS = 256
 
+# These are the generation settings of transformers that gpt2asm lacks, with the values that turn them off.
+_OFF: dict[str, tuple[object, ...]] = {
+    **dict.fromkeys(["num_beams", "num_beam_groups", "num_return_sequences", "length_penalty"], (1,)),
+    **dict.fromkeys(
+        ["repetition_penalty", "encoder_repetition_penalty", "guidance_scale", "typical_p"], (1,)
+    ),
+    **dict.fromkeys(["min_length", "min_new_tokens", "min_p", "epsilon_cutoff", "eta_cutoff"], (0,)),
+    **dict.fromkeys(["no_repeat_ngram_size", "encoder_no_repeat_ngram_size"], (0,)),
+    **dict.fromkeys(["diversity_penalty", "penalty_alpha"], (0,)),
+    **dict.fromkeys(["early_stopping", "renormalize_logits", "remove_invalid_values"], (False,)),
+    **dict.fromkeys(["token_healing", "low_memory", "use_mtp", "return_dict_in_generate"], (False,)),
+    **dict.fromkeys(
+        ["output_scores", "output_logits", "output_attentions", "output_hidden_states"], (False,)
+    ),
+    **dict.fromkeys(["suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "stop_strings"], ([],)),
+    "sequence_bias": ([], {}),
+    "use_cache": (True, False),  # Neither value changes the text.
+}
+
 
 @register_model("gpt2asm")
 class HarnessModel(TemplateLM):  # type: ignore[misc]
@@ -98,7 +117,7 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
                 )
             while batch := list(islice(group, _PROMPTS_AT_ONCE)):
                 prompts = [self.tok_encode(request.args[0])[-room:] for request in batch]
-                seed = random.getrandbits(64)  # the harness seeds this generator
+                seed = random.getrandbits(64)  # The harness has seeded this generator.
                 generations = self.model.generate_many(prompts, seed=seed, **options)
                 for request, generation in zip(batch, generations, strict=True):
                     results.append(generation.text or "")
@@ -114,7 +133,8 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
 
 def _generation_options(settings: dict[str, Any]) -> dict[str, Any]:
     """A task's generation_kwargs as arguments of `generate`."""
-    rest = dict(normalize_gen_kwargs(settings, _MAX_GEN_TOKS))
+    wanted = {name: value for name, value in settings.items() if not _is_off(name, value)}
+    rest = dict(normalize_gen_kwargs(wanted, _MAX_GEN_TOKS))
     temperature = rest.pop("temperature", 1.0)
     options = {
         "max_tokens": rest.pop("max_gen_toks"),
@@ -126,6 +146,11 @@ def _generation_options(settings: dict[str, Any]) -> dict[str, Any]:
     if rest:
         raise InputError(f"gpt2asm has no generation setting {min(rest)}")
     return options
+
+
+def _is_off(name: str, value: object) -> bool:
+    """Whether a setting asks for nothing. In transformers, None leaves any setting unset."""
+    return value is None or value in _OFF.get(name, ())
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """The lm-evaluation-harness model, against the harness's own `hf` model."""
 
 import json
+import random
+import re
 import subprocess
 import sys
 
@@ -98,6 +100,35 @@ def test_what_it_cannot_do_is_refused(folder):
         model.loglikelihood([Instance("loglikelihood", {}, ("th", "e"), 0)])
     with pytest.raises(gpt2asm.Error, match="num_beams"):
         model.generate_until([Instance("generate_until", {}, ("a", {"num_beams": 4}), 0)])
+
+
+def generated(model, **settings):
+    request = Instance("generate_until", {}, ("The cat", {"max_gen_toks": 6, **settings}), 0)
+    random.seed(0)
+    return model.generate_until([request], disable_tqdm=True)
+
+
+@pytest.mark.parametrize("do_sample", [False, True])
+def test_settings_that_are_off_change_nothing(folder, do_sample):
+    model = HarnessModel(folder / "model")
+    plain = generated(model, do_sample=do_sample)
+    defaults = transformers.GenerationConfig._get_default_generation_params()
+    active = ("max_length", "do_sample", "top_k", "temperature")
+    off = {name: value for name, value in defaults.items() if name not in active}
+    off = {name: value for name, value in off.items() if not re.search("assistant|lookbehind", name)}
+    assert off["num_beams"] == 1
+    unset = dict.fromkeys(transformers.GenerationConfig().to_dict().keys() - {"do_sample"})
+    others = {"min_p": 0.0, "top_k": 0, "penalty_alpha": 0, "guidance_scale": 1.0, "suppress_tokens": []}
+    for settings in off, unset, others:
+        assert generated(model, do_sample=do_sample, **settings) == plain
+
+
+def test_settings_that_are_on_are_refused_by_name(folder):
+    model = HarnessModel(folder / "model")
+    on = {"repetition_penalty": 1.2, "min_new_tokens": 1, "typical_p": 0, "suppress_tokens": [0]}
+    for name, value in (on | {"forced_eos_token_id": 0, "token_healing": True, "num_beam": 1}).items():
+        with pytest.raises(gpt2asm.Error, match=f"setting {name}$"):
+            generated(model, num_beams=1, **{name: value})
 
 
 def test_the_command_line_knows_the_model(folder):
