@@ -1,6 +1,7 @@
 """Any argument gives a result or a clear error, and any shape of model gives the reference's logits."""
 
 import itertools
+import math
 import os
 import subprocess
 import sys
@@ -73,16 +74,98 @@ def subject(checkpoint):
         yield model
 
 
-def works_or_explains(function, **arguments):
+# What follows restates the manual's rules for each argument, without the package's own checks. The subject
+# has 300 ids, a context of 64, and a token for each byte.
+
+
+def is_integer(value, least=-math.inf, most=math.inf):
+    whole = isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64)
+    return whole and least <= int(value) <= most
+
+
+def is_real(value, least, most):
+    if isinstance(value, float | np.floating | Fraction):
+        return least <= float(value) <= most
+    return is_integer(value, least, most)
+
+
+def is_flag(value):
+    return isinstance(value, bool | np.bool_)
+
+
+def is_string(value):
+    return isinstance(value, str) and not any(0xD800 <= ord(letter) <= 0xDFFF for letter in value)
+
+
+def is_list(value, of, longest=LONGEST_TEXT):
+    ordered = isinstance(value, list | tuple | range | memoryview) or (
+        isinstance(value, np.ndarray) and value.ndim > 0
+    )
+    return ordered and not any(True for _ in value[longest:]) and all(map(of, value))
+
+
+def are_ids(value, longest=LONGEST_TEXT):
+    return is_list(value, lambda token: is_integer(token, 0, 299), longest)
+
+
+def is_text(value):
+    return is_string(value) or are_ids(value)
+
+
+def is_prompt(value):
+    return is_string(value) or are_ids(value, 64)  # No string here has as many as 64 bytes.
+
+
+def is_stop(value):
+    stops = list(value) if isinstance(value, set) else [value] if isinstance(value, str) else value
+    return is_list(stops, lambda stop: isinstance(stop, str) and stop != "")
+
+
+def is_pair(value):
+    return isinstance(value, tuple) and len(value) == 2 and VALID["context"](value[0]) and is_text(value[1])
+
+
+VALID = {
+    "text": is_text,
+    "prompt": is_prompt,
+    "prompts": lambda value: is_list(value, is_prompt),
+    "context": lambda value: value is None or is_text(value),
+    "bos": lambda value: value is None or is_flag(value),
+    "eos": is_flag,
+    "stride": lambda value: value is None or is_integer(value, 1, 64),
+    "max_tokens": lambda value: is_integer(value, 0),
+    "seed": lambda value: value is None or is_integer(value),
+    "temperature": lambda value: is_real(value, 0, 1000),
+    "top_k": lambda value: value is None or is_integer(value, 1),
+    "top_p": lambda value: value is None or is_real(value, 5e-324, 1),
+    "stop": is_stop,
+    "stop_at_eot": is_flag,
+}
+
+
+def are_valid(method, arguments):
+    pairs = arguments.get("context") is None  # A pair brings its own context, so it cannot have another.
+    special = {
+        "encode": {"text": is_string},
+        "decode": {"ids": are_ids},
+        "logits": {"ids": lambda value: are_ids(value, 64)},
+        "score_many": {"texts": lambda value: is_list(value, lambda x: is_text(x) or (pairs and is_pair(x)))},
+    }
+    rules = VALID | special.get(method, {})
+    return all(rules[name](value) for name, value in arguments.items())
+
+
+def works_or_explains(function, valid, given):
+    """Valid arguments must work, and any others must be refused in one short line."""
+    message = None
     try:
-        result = function(**arguments)
+        result = function(**given)
         list(result) if hasattr(result, "__next__") else None
     except gpt2asm.Error as error:
         message = str(error)
-    else:
-        return
-    assert len(message.splitlines()) == 1
-    assert len(message) < 400
+    shown = {name: arguments.brief(value) for name, value in given.items()}
+    assert (message is None) == valid, f"{shown}: {message or 'accepted'}"
+    assert valid or (len(message.splitlines()) == 1 and len(message) < 400)
 
 
 @portable
@@ -91,19 +174,22 @@ def test_any_arguments(subject, method):
     first, usual, others = METHODS[method]
     before = subject.logits([1, 2, 3]).tobytes()
 
+    def check(given):
+        works_or_explains(getattr(subject, method), are_valid(method, given), given)
+
     @seeded(40)
     @hypothesis.given(
         st.fixed_dictionaries({first: usual}, optional=others),
         st.dictionaries(st.sampled_from([first, *others]), anything, max_size=2),
     )
     def call(good, odd):
-        works_or_explains(getattr(subject, method), **good | odd)
+        check(good | odd)
 
     call()
     plain = {"texts": ["a"], "prompts": ["a"], "ids": [1]}.get(first, "a")
     short = {"max_tokens": 2} if "max_tokens" in others else {}
     for name, value in itertools.product([first, *others], ODDITIES):
-        works_or_explains(getattr(subject, method), **{first: plain} | short | {name: value})
+        check({first: plain} | short | {name: value})
     assert subject.logits([1, 2, 3]).tobytes() == before
 
 
@@ -113,7 +199,8 @@ def test_any_argument_to_load(checkpoint, name):
     usual = {"source": checkpoint, "threads": 1, "precision": "int8" if name == "calibration" else "fp32"}
     for value in ODDITIES:  # none of them is a hub name
         if not (name == "threads" and type(value) is int and 1 < value <= 1024):
-            works_or_explains(lambda **given: gpt2asm.load(**given).close(), **usual | {name: value})
+            valid = name != "source" and (value is None or (name == "threads" and is_integer(value, 1, 1024)))
+            works_or_explains(lambda **given: gpt2asm.load(**given).close(), valid, usual | {name: value})
 
 
 @portable

@@ -40,6 +40,19 @@ def run(weights, tmp_path, monkeypatch, capsys):
     return blocks
 
 
+@pytest.fixture
+def recipe(request, run):
+    """A function that runs the recipe that `runs` names. The test fails unless it calls it."""
+    page, printed = RECIPES[request.param], []
+    assert set(re.findall(r"```(\w+)", page)) in ({"python"}, {"sh"}, {"python", "sh"})
+    yield lambda: printed.append(run(page)) or printed[-1]
+    assert printed, "the test did not run its recipe"
+
+
+def runs(title):
+    return pytest.mark.parametrize("recipe", [title], indirect=True)
+
+
 def shell(line):
     command, _, target = line.partition(" > ")
     program, *arguments = shlex.split(command)
@@ -52,7 +65,15 @@ def shell(line):
 
 
 def test_every_recipe_has_a_test():
-    assert len(RECIPES) == 4
+    """Each title is named by one test, which takes the fixture that makes it run that recipe."""
+    tests = [test for name, test in globals().items() if name.startswith("test_")]
+    titles = [
+        mark.args[1][0]
+        for test in tests
+        for mark in getattr(test, "pytestmark", ())
+        if mark.args[:1] == ("recipe",)
+    ]
+    assert sorted(titles) == sorted(RECIPES)
 
 
 def test_the_readme_runs_and_lists_every_page(run, model):
@@ -62,9 +83,10 @@ def test_the_readme_runs_and_lists_every_page(run, model):
     assert sorted(listed) == sorted(page.name for page in ROOT.glob("docs/*.md"))
 
 
-def test_surprisal(run, model):
+@runs("Measure surprisal for an experiment")
+def test_surprisal(recipe, model):
     Path("stimuli.csv").write_text('item,sentence\n17,"Well, yes."\n4,No.\n')
-    lines = run(RECIPES["Measure surprisal for an experiment"]).splitlines()
+    lines = recipe().splitlines()
     words = model.score("The horse raced past the barn fell.").words
     assert [float(line.split()[-1]) for line in lines[:-1]] == [-w.logprob / math.log(2) for w in words]
     with Path("surprisal.csv").open(encoding="utf-8-sig", newline="") as file:
@@ -74,17 +96,19 @@ def test_surprisal(run, model):
     assert float(rows[2]["logprob"]) == pytest.approx(model.score("No.").logprob, abs=1e-3)
 
 
-def test_ranking(run, model):
-    ranked = [line.split(" ", 1)[1] for line in run(RECIPES["Rank sentences"]).splitlines()]
+@runs("Rank sentences")
+def test_ranking(recipe, model):
+    ranked = [line.split(" ", 1)[1] for line in recipe().splitlines()]
     assert len(ranked) == 3
     assert ranked == sorted(ranked, key=lambda text: -model.score(text, eos=True).logprob)
 
 
-def test_filtering(run, model):
+@runs("Filter a corpus by perplexity")
+def test_filtering(recipe, model):
     by_perplexity = sorted("abcdefghijklmnopqrstuvwxyz", key=lambda text: model.score(text).perplexity)
     lines = [json.dumps({"text": text}) + "\n" for text in (by_perplexity[-1], "", by_perplexity[0])]
     Path("corpus.jsonl").write_text("".join(lines))
-    run(RECIPES["Filter a corpus by perplexity"])
+    recipe()
     assert Path("kept.jsonl").read_text() == lines[2]
     worst, empty, best = (
         json.loads(row)["perplexity"] for row in Path("scored.jsonl").read_text().splitlines()
@@ -93,13 +117,14 @@ def test_filtering(run, model):
     assert best < 1000 < worst
 
 
-def test_ones_own_model(run, weights):
+@runs("Try a model that you trained")
+def test_ones_own_model(recipe, weights):
     for folder in "log124M", "out":
         Path(folder).mkdir()
     tiny.write_llmc("log124M/model_00018865.bin", weights)
     tiny.write_tokens("fineweb_val_000000.bin", list(range(300)) * 5)
     tiny.write_nanogpt("out/ckpt.pt", weights)
-    printed = run(RECIPES["Try a model that you trained"])
+    printed = recipe()
     samples = re.findall(r"^seed (\d+): (.*)$", printed, re.MULTILINE)
     assert len(samples) == 4
     with gpt2asm.load("out/ckpt.pt", tokenizer="gpt2") as trained:
