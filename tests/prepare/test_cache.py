@@ -151,15 +151,23 @@ def paused_writer(checkpoint):
     script = """
 import sys, gpt2asm
 from gpt2asm._prepare import packing
-from gpt2asm import _cache
-_cache.entry._HUGE_PAGE = 4096  # so that a tiny entry is written bit by bit
+from gpt2asm._cache import store
+from pytest import MonkeyPatch
+patch = MonkeyPatch().setattr  # This fails if the attribute does not exist.
+patch("gpt2asm._cache.entry.HUGE_PAGE", 4096)  # A tiny entry is then written bit by bit.
+def recording(file, *arguments, write=store.write):
+    global entry_file
+    entry_file = file
+    write(file, *arguments)
 def pausing(*arguments, whole=packing.packed_tensors):
     tensors = list(whole(*arguments))
     yield from tensors[: len(tensors) // 2]
+    entry_file.flush()  # The size of its buffer depends on the file system.
     print("half", flush=True)
     input()
     yield from tensors[len(tensors) // 2 :]
-packing.packed_tensors = pausing
+patch(store, "write", recording)
+patch(packing, "packed_tensors", pausing)
 print(gpt2asm.load(sys.argv[1], threads=1).logits([1]).tobytes().hex())
 """
     command = [sys.executable, "-c", script, checkpoint]
@@ -178,9 +186,52 @@ def test_a_kill_in_mid_write_leaves_no_entry_and_is_cleared_up(checkpoint, model
     with paused_writer(checkpoint) as writer:
         writer.kill()
     [leftover] = folder.iterdir()
-    assert (leftover.stat().st_size > 10_000, _cache.entries()) == (True, [])
+    written = (leftover / "data").read_bytes()
+    assert (len(written) > 10_000, _cache.entries()) == (True, [])
     assert logits(checkpoint) == model.logits([1]).tobytes()
-    assert [path.suffix for path in folder.iterdir()] == [".gpt2asm"]
+    [path] = folder.iterdir()
+    whole = path.read_bytes()
+    assert (path.suffix, len(written) < len(whole)) == (".gpt2asm", True)
+    assert written[128:] == whole[128 : len(written)]  # Only the header was still to be filled in.
+
+
+def test_a_leftover_without_a_lock_goes_after_a_day(folder):
+    builds()
+    old_file, old_folder, new_file, new_folder = (folder / f".gpt2asm-{n:016}.partial" for n in range(4))
+    for file, empty in (old_file, old_folder), (new_file, new_folder):
+        file.write_text("half")
+        empty.mkdir()
+    for path in old_file, old_folder:
+        os.utime(path, (0, 0))
+    _cache.clear()
+    assert set(folder.iterdir()) == {new_file, new_folder}
+
+
+@pytest.mark.filterwarnings("ignore:.*flock")  # Newer versions of filelock say that they do without it.
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_writers_need_no_locks_from_the_file_system(folder, monkeypatch, code):
+    def fail(*_):
+        raise OSError(code, os.strerror(code))
+
+    def build():
+        yield "mine", np.ones(3)
+        assert builds()
+
+    monkeypatch.setattr("fcntl.flock", fail)
+    _cache.arrays(other := KEY._replace(source="other"), build)
+    assert (list(_cache.arrays(other, ARRAYS.items)), builds()) == (["mine"], False)
+    assert len(list(folder.iterdir())) == 2
+
+
+@pytest.mark.portable
+def test_a_warm_start_imports_no_library_that_it_does_not_use(checkpoint):
+    script = (
+        "import sys, gpt2asm._cli; gpt2asm.load(sys.argv[1]); print({'filelock', 'wcwidth'} & {*sys.modules})"
+    )
+    starts = [
+        subprocess.check_output([sys.executable, "-c", script, checkpoint], text=True) for _ in range(2)
+    ]
+    assert starts == ["{'filelock'}\n", "set()\n"]
 
 
 @pytest.mark.portable

@@ -1,19 +1,21 @@
-"""Reading and writing files, with errors that name the file."""
+"""Reading files, with errors that name the file."""
 
 from __future__ import annotations
 
-import fcntl
 import json
-import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from enum import Enum
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from gpt2asm._base.errors import Error, FileError, FormatError
 
 NOT_UTF8 = " and is not UTF-8: if it is text, save it as UTF-8"
+
+_LFS_VERSION = "version https://git-lfs.github.com/spec/v1"
+_START_BYTES = 64
 
 
 @contextmanager
@@ -42,15 +44,38 @@ def read_start(path: Path, count: int) -> tuple[bytes, int]:
             return file.read(count), status.st_size
 
 
-def wrong_kind(path: Path, expected: str, advice: str = "") -> FormatError:
-    """The error for a foreign file. It recognises what a failed download leaves behind."""
-    start, _ = read_start(path, 64)
+class FailedDownload(Enum):
+    """What a failed download leaves in a file's place. Each value describes one in an error message."""
+
+    EMPTY = "an empty file"
+    LFS_POINTER = "a Git LFS pointer (run `git lfs pull`)"
+    HTML = "an HTML page"
+
+
+def failed_download(start: bytes | str) -> FailedDownload | None:
+    """Recognise a failed download by the start of the file."""
+    text = (start if isinstance(start, str) else start.decode(errors="replace")).removeprefix("\ufeff")
     if not start:
-        found = "an empty file"
-    elif start.startswith(b"version https://git-lfs"):
-        found = "a Git LFS pointer (run `git lfs pull`)"
-    elif start.lstrip().lower().startswith((b"<!doctype", b"<html")):
-        found = "an HTML page"
+        return FailedDownload.EMPTY
+    if text.startswith((_LFS_VERSION + "\n", _LFS_VERSION + "\r")):
+        return FailedDownload.LFS_POINTER
+    if text.lstrip().lower().startswith(("<!doctype", "<html")):
+        return FailedDownload.HTML
+    return None
+
+
+def not_a_stand_in(path: Path, expected: str) -> Path:
+    """Return `path`, unless it holds what a failed download leaves behind, which would pass for text."""
+    if failed_download(read_start(path, _START_BYTES)[0]):
+        raise wrong_kind(path, expected)
+    return path
+
+
+def wrong_kind(path: Path, expected: str, advice: str = "") -> FormatError:
+    """The error for a file that is not of the expected kind. It says what the file seems to be."""
+    start, _ = read_start(path, _START_BYTES)
+    if failure := failed_download(start):
+        found = failure.value
     elif start.startswith((b"PK\x03\x04", b"\x80\x02")):
         found = "a zip archive or a PyTorch pickle"
     else:
@@ -97,34 +122,3 @@ def unchanged(paths: Iterable[Path]) -> Iterator[None]:
     for path, identity in before.items():
         if file_identity(path) != identity:
             raise FormatError(f"{path}: changed while it was being read: try again")
-
-
-def remove_leftovers(folder: Path) -> None:
-    """Remove what killed writers left. A live `atomic_write` locks its file before it writes to it."""
-    for path in folder.glob(f".gpt2asm-{'[0-9a-f]' * 16}.partial"):
-        with suppress(OSError):
-            if path.is_file() and path.stat().st_size:
-                with path.open("r+b") as file:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    path.unlink()
-
-
-@contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Open a new file that replaces `path` only once it is whole and on the disk."""
-    with file_errors(path, "write"):
-        if path.exists() and not path.is_file():
-            raise FileError(f"cannot write {path}: it is not a regular file")
-        remove_leftovers(path.parent)
-        partial = path.with_name(f".gpt2asm-{os.urandom(8).hex()}.partial")
-        try:
-            with partial.open("xb") as file:
-                with suppress(OSError):  # where there are no locks, no leftovers are removed either
-                    fcntl.flock(file, fcntl.LOCK_EX)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-                partial.replace(path)
-        finally:
-            with suppress(OSError):
-                partial.unlink()

@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from gpt2asm._base.errors import FormatError
-from gpt2asm._base.files import read_start, wrong_kind
+from gpt2asm._base.files import read_start
 
-# Together these keep a grid's items within the 32 bits that x86-64 divides in, and an int8 sum, which is
-# exact to a depth of 133,000, within its 32.
+# These limits protect two 32-bit numbers in the assembly. The x86-64 code divides the number of a grid's
+# items in 32 bits. An int8 matmul sums in 32 bits, which is exact for up to 133,000 products.
 DIMENSIONS = {
     "vocab_size": 2**20,
     "context_length": 2**15,
@@ -27,12 +27,4 @@ def small_file(path: Path) -> Path:
         raise FormatError(
             f"{path}: too large: {size:,} bytes, but the limit for its kind is {LARGEST_FILE:,}"
         )
-    return path
-
-
-def not_a_stand_in(path: Path, expected: str) -> Path:
-    """Return `path`, unless it holds what a failed download leaves behind, which would pass for text."""
-    start = read_start(path, 64)[0]
-    if not start or start.lstrip().lower().startswith((b"version https://git-lfs", b"<!doctype", b"<html")):
-        raise wrong_kind(path, expected)
     return path

@@ -23,9 +23,9 @@ _ALIGNMENT = 128
 _BODY_START = _ALIGNMENT
 _SLAB_BYTES = 1 << 21
 
-# Linux keeps a file in the aligned pieces in which it was written, and maps a whole piece at its first use.
-# Huge pages are a few percent faster to read through. But a `sparse` array, of which little is read, would
-# then become resident as a whole.
+# Linux caches a file in the aligned pieces in which it was written, and maps a whole piece when any of it is
+# first read. Most arrays are written in pieces of a huge page, which are a few percent faster to read
+# through. A `sparse` array is written in small pieces, so that reading a few rows does not map all of it.
 _SMALL_PIECE = 1 << 16
 
 _TYPES = {np.dtype(code).str: np.dtype(code) for code in np.typecodes["AllInteger"] + np.typecodes["Float"]}
@@ -57,7 +57,7 @@ class Entry:
 
     def arrays(self, sparse: Container[str] = ()) -> dict[str, Array]:
         """Read-only views, which keep the file mapped."""
-        advise(self._data, "MADV_HUGEPAGE")  # for when it has to come from the disk again
+        advise(self._data, "MADV_HUGEPAGE")  # This applies if the file has to be read from the disk again.
         for name, start in self._offsets.items():
             if name in sparse:
                 advise(
@@ -73,7 +73,7 @@ class Entry:
 def write(
     file: BinaryIO, label: Mapping[str, str], arrays: Iterable[tuple[str, Array]], sparse: Container[str] = ()
 ) -> None:
-    """Write an entry. Its start goes out at once, since an empty file is never taken for a leftover."""
+    """Write an entry. Its header is filled in last, when the length and the checksum are known."""
     file.write(MAGIC.ljust(_BODY_START, b"\0"))
     file.flush()
     places, checksum, pending = [], 0, bytearray()
@@ -96,7 +96,7 @@ def write(
 
 
 def _padded_bytes(array: Array) -> Iterator[bytes | memoryview]:
-    """Row-major, a slab at a time, so that a strided view is never copied whole."""
+    """Yield an array's bytes in row-major order, in slabs so that a strided view is never copied whole."""
     rows = np.atleast_1d(array)
     step = max(_SLAB_BYTES // max(rows[:1].nbytes, 1), 1)
     for start in range(0, len(rows), step):

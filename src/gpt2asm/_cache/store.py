@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from gpt2asm._base.atomic import atomic_write, remove_leftovers
 from gpt2asm._base.errors import FileError
-from gpt2asm._base.files import atomic_write, expand_home, file_errors, remove_leftovers
+from gpt2asm._base.files import expand_home, file_errors
 from gpt2asm._base.version import __version__
 from gpt2asm._cache.entry import Array, Entry, write
 from gpt2asm._host.memory import allocate

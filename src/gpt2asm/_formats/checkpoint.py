@@ -62,7 +62,8 @@ class Checkpoint:
     config: Config
     identity: str  # changes whenever the weights might
     files: tuple[Path, ...]
-    tensors: Mapping[str, Tensor]  # those of `tensor_shapes`, biases or not, and perhaps lm_head.weight
+    # These are the tensors of `tensor_shapes`. The biases may be absent, and lm_head.weight may be present.
+    tensors: Mapping[str, Tensor]
     find_tokenizer: Callable[[], Path | None]
     tied_head: bool = True
 

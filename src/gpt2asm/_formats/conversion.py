@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from gpt2asm._base.atomic import atomic_write
 from gpt2asm._base.errors import FileError, FormatError, InputError
-from gpt2asm._base.files import atomic_write, file_errors, unchanged
+from gpt2asm._base.files import file_errors, unchanged
 from gpt2asm._formats import hub
 from gpt2asm._formats.checkpoint import Checkpoint
 from gpt2asm._formats.llmc import write_llmc
@@ -39,7 +40,7 @@ def convert(source: hub.Source, out: Path, *, tokenizer: hub.Source | None = Non
                 raise FormatError(f"{checkpoint.name}: llm.c's format cannot hold an untied lm_head")
             write_llmc(file, weights)
         file.flush()
-        if tokenizer_file:  # inside, so that the checkpoint never appears without its tokenizer
+        if tokenizer_file:  # This is written first, so that the checkpoint never appears without it.
             with atomic_write(beside) as second_file:
                 second_file.write(tokenizer_file)
     return [out, beside] if vocabulary else [out]

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
 from gpt2asm._base.arguments import brief
@@ -19,6 +22,10 @@ _SHORT_NAMES = {
     **{name: f"openai-community/{name}" for name in ("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl")},
 }
 _FILE_SUFFIXES = (".bin", ".safetensors", ".json", ".txt", ".pt", ".pth", ".ckpt", ".gguf")
+
+
+class UnreachableError(FileError):
+    """A file is not in the cache, and the hub cannot be asked for it."""
 
 
 def locate(source: Source) -> Path | str:
@@ -41,25 +48,74 @@ def locate(source: Source) -> Path | str:
 
 
 def find(place: Path | str, filename: str, *, beside: Path | None = None) -> Path | None:
-    """Return a file of a folder or of a hub model, or None if it has no such file.
+    """Look for one file, as `Search.find` does."""
+    return Search(place).find(filename, beside=beside)
 
-    A hub file is downloaded only if it is not in the cache, and comes from the same revision as `beside`.
+
+class Search:
+    """Looks for the files of one folder or hub model.
+
+    A search that has once failed to reach the hub keeps to the cache, because the hub's client retries for
+    many seconds each time that it is asked.
     """
-    if isinstance(place, Path):
-        return place / filename if os.path.lexists(place / filename) else None
 
-    # The hub's own look-up takes longer to import than NumPy does, so read its documented cache layout.
-    from huggingface_hub.constants import HF_HUB_CACHE
+    def __init__(self, place: Path | str) -> None:
+        self.place = place
+        self._outage: str | None = None  # why the hub could not be reached
 
-    cache = Path(HF_HUB_CACHE, "models--" + place.replace("/", "--"))
-    with file_errors(cache):
-        main = cache / "refs" / "main"
-        commit = beside.parent.name if beside else main.read_text("ascii").strip() if main.exists() else ""
-        if commit and (cache / "snapshots" / commit / filename).exists():
-            return cache / "snapshots" / commit / filename
-        if commit and (cache / ".no_exist" / commit / filename).exists():
-            return None
-    return _download(place, filename, commit if beside else "main")
+    def find(self, filename: str, *, beside: Path | None = None) -> Path | None:
+        """Return a file, or None if there is no such file. Raise UnreachableError if only the hub can tell.
+
+        A hub file is downloaded only if it is not in the cache, and comes from the same revision as `beside`.
+        """
+        if isinstance(self.place, Path):
+            return self.place / filename if os.path.lexists(self.place / filename) else None
+        cache = _cache_of(self.place)
+        with file_errors(cache):
+            main = cache / "refs" / "main"
+            commit = (
+                beside.parent.name if beside else main.read_text("ascii").strip() if main.exists() else ""
+            )
+            if commit and (cache / "snapshots" / commit / filename).exists():
+                return cache / "snapshots" / commit / filename
+            if commit and _hub_has(cache, commit, filename) is False:
+                return None
+        return self._download(self.place, filename, commit if beside else "main")
+
+    def find_extra(self, filename: str, *, beside: Path) -> None:
+        """Fetch an optional file. Offline, do without it, and warn if it is known to exist."""
+        try:
+            self.find(filename, beside=beside)
+        except UnreachableError as error:
+            if _hub_has(_cache_of(str(self.place)), beside.parent.name, filename):
+                warn_of_absence(error, "it")
+
+    def _download(self, model: str, filename: str, revision: str) -> Path | None:
+        from huggingface_hub import errors, hf_hub_download
+
+        failure = f"{model}: no such file or folder, and cannot download its {filename}"
+        if self._outage:
+            raise UnreachableError(f"{failure}: {self._outage}")
+        try:
+            return Path(hf_hub_download(model, filename, revision=revision))
+        except Exception as error:  # The hub passes on the errors of whichever HTTP client it uses.
+            if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, FileNotFoundError):
+                return None
+            reply = error.__cause__.response if isinstance(error.__cause__, errors.HfHubHTTPError) else None
+            if reply is not None and reply.status_code == 404:
+                return None  # A mirror's 404 lacks the header by which the client knows a missing file.
+            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+            if isinstance(error, errors.RepositoryNotFoundError):
+                cause = "the hub has no such model, or it needs a login"
+            if isinstance(error, errors.LocalEntryNotFoundError | errors.OfflineModeIsEnabled):
+                self._outage = cause
+                raise UnreachableError(f"{failure}: {cause}") from error
+            raise FileError(f"{failure}: {cause}") from error
+
+
+def warn_of_absence(error: UnreachableError, missing: str) -> None:
+    """Say that a load carries on without a file that might have changed its results."""
+    warnings.warn(f"{str(error).rstrip('.')}; carrying on without {missing}", RuntimeWarning, stacklevel=1)
 
 
 def identity(place: Path | str, path: Path) -> str:
@@ -67,19 +123,23 @@ def identity(place: Path | str, path: Path) -> str:
     return path.readlink().name if isinstance(place, str) and path.is_symlink() else file_identity(path)
 
 
-def _download(model: str, filename: str, revision: str) -> Path | None:
-    from huggingface_hub import errors, hf_hub_download
+def _cache_of(model: str) -> Path:
+    """A model's folder in the hub's cache. It is read directly, since the client is slow to import."""
+    from huggingface_hub.constants import HF_HUB_CACHE
 
-    try:
-        return Path(hf_hub_download(model, filename, revision=revision))
-    except Exception as error:  # the hub passes on the errors of whichever HTTP client it uses
-        if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, FileNotFoundError):
-            return None
-        if isinstance(error.__cause__, errors.HfHubHTTPError) and error.__cause__.response.status_code == 404:
-            return None  # a mirror's 404 lacks the header by which the client knows a missing file
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        if isinstance(error, errors.RepositoryNotFoundError):
-            cause = "the hub has no such model, or it needs a login"
-        raise FileError(
-            f"{model}: no such file or folder, and cannot download its {filename}: {cause}"
-        ) from error
+    return Path(HF_HUB_CACHE, "models--" + model.replace("/", "--"))
+
+
+def _hub_has(cache: Path, commit: str, filename: str) -> bool | None:
+    """Whether a revision has a file, or None if the cache does not say.
+
+    The client marks each missing file that it was asked for. `snapshot_download` asks for none, but its newer
+    versions save the list of the revision's files.
+    """
+    if (cache / ".no_exist" / commit / filename).exists():
+        return False
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        listing = json.loads((cache / "trees" / f"{commit}.json").read_bytes())
+        if listing["format_version"] == 1:
+            return filename in listing["files"]
+    return None

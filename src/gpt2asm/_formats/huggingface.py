@@ -23,8 +23,8 @@ from gpt2asm._formats.tokenizer import (
     SETTINGS_FILENAME,
     Tokenizer,
     default_eot,
-    find_tokenizer,
     open_tokenizer,
+    search_for_tokenizer,
 )
 
 INDEX_SUFFIX = ".index.json"
@@ -60,17 +60,17 @@ _LANGUAGE_MODEL = ("wte.", "wpe.", "h.", "ln_f.", "lm_head.")  # other tasks' he
 
 def open_huggingface(place: Path | str, weights: Path | None, tokenizer: Tokenizer | None) -> Checkpoint:
     """Open the model in a folder or on the hub, or a weights file with the config.json in `place`."""
-    config_path = hub.find(place, "config.json")
+    search = hub.Search(place)
+    config_path = search.find("config.json")
     if config_path is None:
         raise FileError(f"{place} has no config.json")
     settings = read_json(small_file(config_path))
-    config = _parse_config(config_path, settings, place, tokenizer)  # first: a refusal costs no download
+    # The settings are checked first, so that a model that is refused costs no download of its weights.
+    config = _parse_config(config_path, settings, search, tokenizer)
     name = str(weights or place)
-    candidates = (hub.find(place, filename, beside=config_path) for filename in _WEIGHTS)
-    weights = weights or next(filter(None, candidates), None)
-    if weights is None:
-        raise FileError(f"{place} has no model.safetensors or pytorch_model.bin, whole or in shards")
-    shards = _find_shards(place, weights) if weights.name.endswith(INDEX_SUFFIX) else [weights]
+    weights, shards = (
+        (weights, _find_shards(search, weights)) if weights else _find_weights(search, config_path)
+    )
     files = tuple(dict.fromkeys([config_path, weights, *shards]))
     identity = "+".join(hub.identity(place, path) for path in files)
 
@@ -80,7 +80,7 @@ def open_huggingface(place: Path | str, weights: Path | None, tokenizer: Tokeniz
     tied = bool(settings.get("tie_word_embeddings", True))
     if not tied and HEAD not in tensors:
         raise FormatError(f"{weights}: the head is untied, but wte.weight or {HEAD} is missing")
-    return Checkpoint(name, config, identity, files, tensors, lambda: find_tokenizer(place), tied)
+    return Checkpoint(name, config, identity, files, tensors, lambda: _find_tokenizer(search), tied)
 
 
 def is_safetensors(path: Path) -> bool:
@@ -89,7 +89,7 @@ def is_safetensors(path: Path) -> bool:
 
 
 def _parse_config(
-    path: Path, settings: dict[str, Any], place: Path | str, tokenizer: Tokenizer | None
+    path: Path, settings: dict[str, Any], search: hub.Search, tokenizer: Tokenizer | None
 ) -> Config:
     for name, allowed in _ALLOWED.items():
         if settings.get(name, allowed[0]) not in allowed:
@@ -121,7 +121,7 @@ def _parse_config(
         n_head=integer("num_attention_heads", "n_head", default=12),
         n_embd=width,
         n_inner=integer("n_inner", default=4 * width),
-        eot_token=_eot_token(settings.get("eos_token_id"), vocab_size, place, tokenizer),
+        eot_token=_eot_token(settings.get("eos_token_id"), vocab_size, search, tokenizer),
         layer_norm_epsilon=float(epsilon),
         activation_function="gelu" if settings.get("activation_function") in _ERF_GELU else "gelu_new",
         scale_attn_weights=bool(settings.get("scale_attn_weights", True)),
@@ -136,19 +136,47 @@ def _spell(value: object) -> str:
     return "".join(islice(json.JSONEncoder().iterencode(value), 40))[:200]
 
 
-def _eot_token(setting: object, vocab_size: int, place: Path | str, tokenizer: Tokenizer | None) -> int:
+def _eot_token(setting: object, vocab_size: int, search: hub.Search, tokenizer: Tokenizer | None) -> int:
     """A model with its own vocabulary often keeps GPT-2's id in its config, so then ask its tokenizer."""
     token = setting[0] if isinstance(setting, list) and setting else setting
     if type(token) is int and 0 <= token < vocab_size and token != GPT2_EOT:
         return token
     usual = token == GPT2_EOT == vocab_size - 1  # GPT-2's own ids need no tokenizer to be read
-    if not tokenizer and not usual and (path := find_tokenizer(place)):
-        hub.find(place, SETTINGS_FILENAME, beside=path)  # downloaded here, since it names the token
+    if not tokenizer and not usual and (path := _find_tokenizer(search)):
+        search.find_extra(SETTINGS_FILENAME, beside=path)  # This file names the token.
         tokenizer = open_tokenizer(path)
     return tokenizer.eot_token if tokenizer and tokenizer.eot_token < vocab_size else default_eot(vocab_size)
 
 
-def _find_shards(place: Path | str, index: Path) -> list[Path]:
+def _find_tokenizer(search: hub.Search) -> Path | None:
+    """A model runs on token ids without a tokenizer, so one that is out of reach is only a warning."""
+    try:
+        return search_for_tokenizer(search)
+    except hub.UnreachableError as error:
+        hub.warn_of_absence(error, "a tokenizer")
+        return None
+
+
+def _find_weights(search: hub.Search, config_path: Path) -> tuple[Path, list[Path]]:
+    """The preferred weights file or index, and its shards. Offline, only a wholly cached set counts."""
+    unreachable = None
+    for filename in _WEIGHTS:
+        weights = None
+        try:
+            if weights := search.find(filename, beside=config_path):
+                return weights, _find_shards(search, weights)
+        except hub.UnreachableError as error:
+            if weights or not unreachable:  # A missing shard says more than a file that may not exist.
+                unreachable = error
+    raise unreachable or FileError(
+        f"{search.place} has no model.safetensors or pytorch_model.bin, whole or in shards"
+    )
+
+
+def _find_shards(search: hub.Search, index: Path) -> list[Path]:
+    """The files that an index lists. A file that is not an index is its own only shard."""
+    if not index.name.endswith(INDEX_SUFFIX):
+        return [index]
     weight_map = read_json(small_file(index)).get("weight_map")
     if not isinstance(weight_map, dict) or not all(
         isinstance(name, str) and name.isprintable() and Path(name).name == name
@@ -157,8 +185,8 @@ def _find_shards(place: Path | str, index: Path) -> list[Path]:
         raise FormatError(f"{index}: expected a weight_map that names files beside it")
     shards = []
     for name in sorted(set(weight_map.values())):
-        if (shard := hub.find(place, name, beside=index)) is None:
-            raise FileError(f"{place} has no {name}, which {index.name} lists")
+        if (shard := search.find(name, beside=index)) is None:
+            raise FileError(f"{search.place} has no {name}, which {index.name} lists")
         shards.append(shard)
     return shards
 
@@ -173,7 +201,10 @@ def _read_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def _read_safetensors(path: Path) -> dict[str, Tensor]:
-    """The library checks the file. It can neither map tensors for NumPy nor read bf16, so take offsets."""
+    """Find each tensor's place in a file.
+
+    The safetensors library only checks the file, since it can neither map tensors for NumPy nor read bf16.
+    """
     try:
         with file_errors(path), safe_open(path, "numpy"), path.open("rb") as file:
             entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))

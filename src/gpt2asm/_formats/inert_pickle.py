@@ -100,7 +100,7 @@ def _call(function: object, args: object) -> object:
     if function.name == "collections.OrderedDict":
         items = args[0] if args else []  # Python 2 passed them so
         named = _named(items)
-        items.clear()  # or a short file could ask for any number of copies
+        items.clear()  # Otherwise a short file could ask for any number of copies.
         return named
     return Object(function.name, args)
 

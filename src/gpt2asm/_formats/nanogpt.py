@@ -17,8 +17,9 @@ from gpt2asm._formats.tokenizer import GPT2_EOT, Tokenizer, default_eot, find_to
 FILENAME = "ckpt.pt"
 
 _SIZES = ("vocab_size", "block_size", "n_layer", "n_head", "n_embd")
-_GPT2_ROWS = (GPT2_EOT + 1, 50304)  # fine-tuned from GPT-2, and trained anew with padding
-_MOST_PADDING = 127  # rows are rounded up to a multiple of 64 or 128
+# A model that was fine-tuned from GPT-2 has the first of these sizes, and one trained anew has the second.
+_GPT2_ROWS = (GPT2_EOT + 1, 50304)
+_MOST_PADDING = 127  # Trainers round the vocabulary up to a multiple of 64 or 128.
 
 
 def is_nanogpt(saved: Saved) -> bool:

@@ -18,7 +18,8 @@ from gpt2asm._formats.inert_pickle import PERSISTENT, Object
 
 _ZIP_MAGIC = b"PK\x03\x04"
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
-_ZIP_ENTRY = struct.Struct("<26xHH")  # ends with the lengths of the two fields that precede the data
+# A zip entry's header ends with the lengths of the two fields that lie between it and the data.
+_ZIP_ENTRY = struct.Struct("<26xHH")
 _STORAGES = {  # the type by safetensors' name, and its size
     "FloatStorage": ("F32", 4),
     "HalfStorage": ("F16", 2),

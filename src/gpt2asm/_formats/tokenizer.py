@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpt2asm._base.errors import FileError, FormatError, InputError
-from gpt2asm._base.files import file_errors, read_json, read_text
-from gpt2asm._base.limits import DIMENSIONS, LONGEST_TEXT, not_a_stand_in, small_file
+from gpt2asm._base.files import file_errors, not_a_stand_in, read_json, read_text
+from gpt2asm._base.limits import DIMENSIONS, LONGEST_TEXT, small_file
 from gpt2asm._base.weights import Integers
 from gpt2asm._formats import hub
 from gpt2asm._formats.llmc_header import HEADER_BYTES, Kind, kind_of, pack_header, read_header
@@ -32,7 +32,8 @@ _EOT_TEXT = "<|endoftext|>"
 
 # GPT-2's rule for cutting a text into the pieces that are merged separately.
 _PIECE = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-# The look-ahead above keeps a stack entry for each character, and tiktoken aborts at a million.
+# In a run of white space, the look-ahead above keeps a stack entry for each character. tiktoken aborts at a
+# million entries, so a very long run is refused first.
 _LONGEST_SPACE = 500_000
 
 # Hugging Face's files spell a visible Latin-1 byte as itself, and the other bytes, in order, from U+0100 on.
@@ -164,13 +165,27 @@ def open_tokenizer(source: hub.Source) -> Tokenizer:
 
 def find_tokenizer(place: Path | str) -> Path | None:
     """Return the main tokenizer file of a folder or a hub model, if it has one."""
-    if path := hub.find(place, "tokenizer.json"):
-        return path
-    if (path := hub.find(place, "vocab.json")) and hub.find(place, "merges.txt", beside=path):
-        for name in ("added_tokens.json", SETTINGS_FILENAME):  # downloaded here, for _read_pair
-            hub.find(place, name, beside=path)
-        return path
-    return hub.find(place, LLMC_FILENAME)
+    return search_for_tokenizer(hub.Search(place))
+
+
+def search_for_tokenizer(search: hub.Search) -> Path | None:
+    """Return the main file of the first kind of tokenizer that is whole. Offline, any cached kind will do."""
+    unreachable = None
+    for filename in ("tokenizer.json", "vocab.json", LLMC_FILENAME):
+        try:
+            if not (path := search.find(filename)):
+                continue
+            if filename == "vocab.json":
+                if not search.find("merges.txt", beside=path):
+                    continue
+                for extra in ("added_tokens.json", SETTINGS_FILENAME):  # _read_pair looks for these.
+                    search.find_extra(extra, beside=path)
+            return path
+        except hub.UnreachableError as error:
+            unreachable = unreachable or error
+    if unreachable:
+        raise unreachable
+    return None
 
 
 def default_eot(vocab_size: int) -> int:
@@ -282,7 +297,7 @@ def _assemble(
         raise FormatError(f"{path}: expected a vocabulary whose ids count up from 0")
     tokens = [b""] * len(ids)
     for word, token in vocab.items():
-        plain = word.replace(_SPACE, " ")  # enough for nearly every word, and start-up waits on this loop
+        plain = word.replace(_SPACE, " ")  # This quick way suits nearly every word, and shortens start-up.
         tokens[token] = plain.encode() if plain.isascii() else _unspell(word)
     ranked = [vocab[letter] for letter in _LETTERS if letter in vocab]
     if not ranked:

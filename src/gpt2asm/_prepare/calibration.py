@@ -16,8 +16,7 @@ import numpy as np
 
 from gpt2asm._base.arguments import unexpected
 from gpt2asm._base.errors import InputError
-from gpt2asm._base.files import NOT_UTF8, expand_home, file_errors, read_text, wrong_kind
-from gpt2asm._base.limits import not_a_stand_in
+from gpt2asm._base.files import NOT_UTF8, expand_home, file_errors, not_a_stand_in, read_text, wrong_kind
 from gpt2asm._base.progress import progress_bar
 from gpt2asm._base.weights import Config
 from gpt2asm._engine import Cursor, Draws, Engine, KVCache, Piece

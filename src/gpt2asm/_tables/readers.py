@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpt2asm._base.errors import FormatError, InputError
+from gpt2asm._base.files import FailedDownload, failed_download
 from gpt2asm._base.limits import LONGEST_TEXT
 from gpt2asm._tables.delimited import read_cells
 from gpt2asm._tables.source import Source
@@ -91,12 +92,12 @@ def _json_lines(source: Source, layout: Layout) -> Iterator[Record]:
 
 def _refuse_html(source: Source, line: int, start: str) -> None:
     """A failed download often leaves an error page in a file's place."""
-    if start.lstrip().lower().startswith(("<!doctype", "<html")):
-        raise source.error(line, "expected rows of data, found an HTML page")
+    if failed_download(start) is FailedDownload.HTML:
+        raise source.error(line, f"expected rows of data, found {FailedDownload.HTML.value}")
 
 
 def _finite(spelling: str) -> float | None:
-    """Python writes NaN and Infinity, which JSON lacks."""
+    """Read NaN and Infinity as missing values. Python writes them, though JSON has no such numbers."""
     return number if math.isfinite(number := float(spelling)) else None
 
 

@@ -13,11 +13,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpt2asm._base.errors import FileError, FormatError
-from gpt2asm._base.files import file_errors
+from gpt2asm._base.files import FailedDownload, failed_download, file_errors
 from gpt2asm._base.limits import LONGEST_TEXT
 
 STANDARD_INPUT = "-"
-_LFS_POINTER = "version https://git-lfs.github.com/spec/v1\n"
 _NOT_TEXT = re.compile(r"[\x00\ud800-\udfff]")
 
 
@@ -49,7 +48,8 @@ class Source:
                 raise FileError("cannot read standard input: it is closed")
             else:
                 data = sys.stdin.buffer
-            # Bad bytes become surrogates, so that the error comes at their line and not at their buffer.
+            # Bad bytes are decoded as surrogates and refused below, so that the error names their line.
+            # A strict decoder would fail earlier, as soon as they entered its buffer.
             file = io.TextIOWrapper(data, self.encoding, "surrogateescape")
             stack.callback(file.detach)
             empty = 0
@@ -65,8 +65,9 @@ class Source:
                     continue
                 yield from repeat("\n", empty)
                 empty = 0
-                if number == 1 and line == _LFS_POINTER:
-                    raise self.error(number, "expected text, found a Git LFS pointer (run `git lfs pull`)")
+                # An HTML page is not refused here, since it is a text that someone may want to score.
+                if number == 1 and failed_download(line) is FailedDownload.LFS_POINTER:
+                    raise self.error(number, f"expected text, found {FailedDownload.LFS_POINTER.value}")
                 if bad := _NOT_TEXT.search(line):
                     found = "found a NUL, so it is " if bad[0] == "\0" else ""
                     raise self.error(number, found + undecodable)

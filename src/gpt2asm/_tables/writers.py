@@ -6,7 +6,6 @@ import csv
 import io
 import json
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
@@ -71,7 +70,7 @@ def _csv_line(values: Iterable[object]) -> str:
 
 
 def _blocks(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    """Rows in lists. Those before an error or Ctrl-C still come out."""
+    """Group rows into blocks. The rows before an error or Ctrl-C are yielded before it is raised."""
     block: list[Row] = []
     stopped = None
     try:
@@ -102,8 +101,9 @@ def _width(cell: str) -> int:
     """The columns that a terminal gives to a cell."""
     if cell.isascii():
         return len(cell)
-    spacing = (each for each in cell if unicodedata.category(each) not in ("Mn", "Me", "Cf"))
-    return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in spacing)
+    from wcwidth import wcswidth  # It is slow to import, and most tables do not need it.
+
+    return int(wcswidth(cell))
 
 
 def _pad(cell: str, width: int, numeric: bool) -> str:

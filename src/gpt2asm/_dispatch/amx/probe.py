@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpt2asm import _cache
-from gpt2asm._base.files import atomic_write
+from gpt2asm._base.atomic import atomic_write
 from gpt2asm._dispatch.amx import child
 from gpt2asm._host import cpu, library
 

@@ -1,0 +1,169 @@
+"""Models that `snapshot_download` cached, loaded when the hub is out of reach."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+from huggingface_hub import constants, errors
+
+import gpt2asm
+from gpt2asm._base.errors import FileError
+from gpt2asm._formats import open_checkpoint
+from gpt2asm._formats.tokenizer import _LETTERS, open_tokenizer
+from support import kinds, tiny
+
+pytestmark = pytest.mark.portable
+
+COMMIT = "c" * 40
+WEIGHTS = {
+    "model.safetensors": lambda folder: None,
+    "model.safetensors.index.json": lambda folder: kinds.shard(folder, "model.safetensors"),
+    "pytorch_model.bin": kinds.as_pytorch,
+    "pytorch_model.bin.index.json": lambda folder: kinds.shard(folder, "pytorch_model.bin"),
+}
+VOCAB = {letter: byte for byte, letter in enumerate(_LETTERS)} | {"ab": 256, "<|endoftext|>": 257}
+PAIR = {"vocab.json": json.dumps(VOCAB), "merges.txt": "a b\n"}
+WHOLE = {"model": {"vocab": VOCAB, "merges": ["a b"]}, "pre_tokenizer": {"type": "ByteLevel"}}
+TOKENIZERS = {
+    "tokenizer.json": {"tokenizer.json": json.dumps(WHOLE)},
+    "a pair": PAIR,
+    "a pair with settings": PAIR | {"tokenizer_config.json": '{"add_prefix_space": true}'},
+    "a pair with added tokens": PAIR | {"added_tokens.json": '{"b a": 258}'},
+}
+
+
+class Hub:
+    """A stand-in for the hub's client, with the model in `remote` and a cache in the real layout."""
+
+    def __init__(self, folder):
+        self.remote, self.cache = folder / "remote", folder / "cache" / "models--owner--model"
+        self.snapshot = self.cache / "snapshots" / COMMIT
+        self.online, self.asked = False, []
+
+    def publish(self, *weights, files=PAIR):
+        for kind in sorted(weights, reverse=True):  # Each of the others is made from model.safetensors.
+            WEIGHTS[kind](tiny.write_huggingface(self.remote, tiny.random_weights(), eos_token_id=50256))
+        for name, text in files.items():
+            (self.remote / name).write_text(text)
+
+    def snapshot_download(self, *, without=(), listing=False):
+        """Like the real one, this leaves no `.no_exist` marks. Only newer clients save a listing."""
+        for folder in "refs", "blobs", "trees", self.snapshot:
+            (self.cache / folder).mkdir(parents=True)
+        (self.cache / "refs" / "main").write_text(COMMIT)
+        files = {path.name: {"size": path.stat().st_size, "blob_id": "0"} for path in self.remote.iterdir()}
+        for name in files.keys() - set(without):
+            self._store(name)
+        if listing:
+            tree = json.dumps({"format_version": 1, "files": files})
+            (self.cache / "trees" / f"{COMMIT}.json").write_text(tree)
+
+    def download(self, model, filename, *, revision):
+        self.asked.append(filename)
+        if not self.online:
+            raise errors.LocalEntryNotFoundError("no network")
+        if not (self.remote / filename).exists():
+            raise errors.EntryNotFoundError(filename)
+        return str(self._store(filename))
+
+    def _store(self, name):
+        data = (self.remote / name).read_bytes()
+        blob = Path("blobs", hashlib.sha256(data).hexdigest())
+        (self.cache / blob).write_bytes(data)
+        (self.snapshot / name).symlink_to("../.." / blob)
+        return self.snapshot / name
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    hub = Hub(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(hub.cache.parent))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", hub.download)
+    return hub
+
+
+def behaviour(source):
+    with gpt2asm.load(source, threads=1) as model:
+        score = model.score("ab ab a")
+        return model.config.eot_token, score.tokens, score.logprobs.tolist()
+
+
+@pytest.mark.parametrize("listing", [False, True])
+@pytest.mark.parametrize("tokenizer", TOKENIZERS)
+@pytest.mark.parametrize("weights", WEIGHTS)
+def test_a_whole_snapshot_loads_as_its_folder_does(hub, weights, tokenizer, listing):
+    hub.publish(weights, files=TOKENIZERS[tokenizer])
+    hub.snapshot_download(listing=listing)
+    assert behaviour("owner/model") == behaviour(hub.remote)
+    assert len(hub.asked) <= (0 if listing else 1)  # Each question costs the real client's retries.
+    assert open_tokenizer("owner/model").encode("ab ab a") == open_tokenizer(hub.remote).encode("ab ab a")
+
+
+def test_the_real_client_in_offline_mode(hub):
+    hub.publish("pytorch_model.bin.index.json")
+    hub.snapshot_download()
+    script = "import gpt2asm; print(gpt2asm.load('owner/model').score('ab ab a').logprobs.tolist())"
+    settings = os.environ | {"HF_HUB_CACHE": str(hub.cache.parent), "HF_HUB_OFFLINE": "1"}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=settings, text=True)
+    assert printed == f"{behaviour(hub.remote)[2]}\n"
+
+
+@pytest.mark.parametrize("listing", [False, True])
+@pytest.mark.parametrize(
+    ("preferred", "missing"),
+    [("model.safetensors", "model.safetensors"), ("model.safetensors.index.json", "1-model.safetensors")],
+)
+def test_a_partial_snapshot_serves_offline_and_is_completed_online(hub, preferred, missing, listing):
+    hub.publish(preferred, "pytorch_model.bin")
+    hub.snapshot_download(without=[missing], listing=listing)
+    assert open_checkpoint("owner/model").files[1].name == "pytorch_model.bin"
+    hub.online = True
+    assert open_checkpoint("owner/model").files[1].name == preferred
+
+
+@pytest.mark.parametrize("missing", ["config.json", "1-pytorch_model.bin"])
+def test_a_missing_file_that_is_needed_is_named(hub, missing):
+    hub.publish("pytorch_model.bin.index.json")
+    hub.snapshot_download(without=[missing])
+    with pytest.raises(FileError, match=f"cannot download its {missing}: no network$"):
+        open_checkpoint("owner/model")
+
+
+def test_llmcs_tokenizer_is_found_behind_half_a_pair(hub):
+    hub.publish("model.safetensors")
+    tiny.write_tokenizer(hub.remote / "gpt2_tokenizer.bin", 300)
+    hub.snapshot_download(without=["merges.txt"])
+    assert open_checkpoint("owner/model").tokenizer_source.name == "gpt2_tokenizer.bin"
+
+
+def test_a_snapshot_without_its_tokenizer_loads_with_a_warning(hub):
+    hub.publish("pytorch_model.bin")
+    hub.snapshot_download(without=PAIR)
+    with pytest.warns(RuntimeWarning, match="no network; carrying on without a tokenizer"):
+        assert open_checkpoint("owner/model").tokenizer_source is None
+    with pytest.raises(FileError, match=r"cannot download its tokenizer\.json"):
+        open_tokenizer("owner/model")
+
+
+def test_settings_that_are_known_to_be_missing_are_a_warning(hub):
+    hub.publish("model.safetensors", files=TOKENIZERS["a pair with settings"])
+    hub.snapshot_download(without=["tokenizer_config.json"], listing=True)
+    with pytest.warns(RuntimeWarning, match=r"tokenizer_config\.json: no network; carrying on without it"):
+        assert not open_tokenizer("owner/model").add_prefix_space
+
+
+def test_a_download_that_breaks_off_does_not_change_the_choice_of_weights(hub, monkeypatch):
+    def fail(*_, **__):
+        raise OSError("No space left on device")
+
+    hub.publish("model.safetensors", "pytorch_model.bin")
+    hub.snapshot_download(without=["model.safetensors"], listing=True)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)
+    with pytest.raises(FileError, match=r"model\.safetensors: No space"):
+        open_checkpoint("owner/model")
