@@ -36,7 +36,7 @@ def load(
 
     `tokenizer` is a path or a hub name; the default is the one beside the weights. `precision`, `threads` and
     `backend` default to GPT2A_PRECISION, GPT2A_THREADS and GPT2A_BACKEND, and then to fp32, a thread for each
-    core, and the fastest kernels that this CPU has.
+    physical core, and the fastest kernels that this CPU has.
 
     The first int8 load calibrates on a built-in text, or on `calibration`: a text or an llm.c token file.
     `amx` and `amx16` are fp32 and wide fp16 on Apple's AMX. Without it, they warn and give the same bits.

@@ -45,7 +45,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="for int8, a text or an llm.c token file (default: a built-in text)",
     )
-    group.add_argument("--threads", type=int, metavar="N", help="(default: one for each core)")
+    group.add_argument("--threads", type=int, metavar="N", help="(default: one for each physical core)")
 
 
 def load_model(options: argparse.Namespace) -> gpt2asm.Model:
