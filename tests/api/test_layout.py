@@ -13,7 +13,7 @@ pytestmark = pytest.mark.portable
 PACKAGE = Path(gpt2asm.__file__).parent
 MAP = (Path(__file__).parents[2] / "docs/architecture.md").read_text("utf-8").split("```")[1]
 ORDER = re.findall(r"^  (\w+)(?:/|\.py)", MAP, re.MULTILINE)  # from the top down
-OLD_NAMES = ["_weights", "_words"]  # Released pickles import these, and nothing else does.
+OLD_NAMES = ["_errors", "_weights", "_words"]  # Released pickles import these, and nothing else does.
 
 
 def imports(path):

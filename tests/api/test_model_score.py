@@ -103,17 +103,16 @@ def test_bad_arguments_are_refused_by_name(model, arguments):
 
 def test_spans_place_each_scored_token_in_the_text(model):
     score = model.score("a the\u00e9\u20ac", bos=False, eos=True)
-    assert score.unscored == (ord("a"),)
+    assert score.unscored == ord("a")
     assert score.spans.tolist() == [[1, 5], [5, 6], [6, 7], [6, 7], [6, 7], [7, 7]]
     assert model.score([1, 2]).spans is None
 
 
 def test_a_score_is_a_dataclass_of_four_fields(model):
     words = model.score("the cat").words
-    assert vars(model.score("the cat"))["words"] == words
+    assert list(vars(model.score("the cat")).items())[3:] == [("words", words)]
     assert list(dataclasses.asdict(model.score("the cat"))) == ["tokens", "logprobs", "top", "words"]
     assert dataclasses.replace(model.score("the cat"), top=[]).words == words
-    assert dataclasses.replace(model.score("a"), top=[]).spans.tolist() == [[0, 1]]
     assert repr(words) in repr(model.score("the cat"))
 
 

@@ -157,3 +157,9 @@ def test_a_pickled_model_loads_and_gives_the_pickled_results():
         score.top,
         score.words,
     )
+
+
+def test_a_pickled_error_loads():
+    error = pickle.loads(b"cgpt2asm._errors\nInputError\n(Vwrong\ntR.")
+    assert isinstance(error, gpt2asm.Error)
+    assert str(error) == "wrong"

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable
 
 from gpt2asm._base.errors import FormatError, UnsupportedError
-
-_MIX = 25  # the GPT2A_AMX_MIX that is checked, besides none
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,38 +33,16 @@ def _check_cache() -> None:
 
 def _check_kernels() -> None:
     from gpt2asm._check import answers
+    from gpt2asm._dispatch.amx.inspection import check_unit
     from gpt2asm._engine import available_backends, choose_backend
 
     failed = []
     for backend in available_backends() or [choose_backend()]:  # which says what this CPU lacks
         cases = answers.all_cases(backend)
         failed += _report(backend.name, len(cases), answers.failures(backend, cases))
-    failed += _check_amx()
+    failed += check_unit(_report, print)
     if failed:
         raise UnsupportedError(f"the check failed on this CPU: {failed[0]}")
-
-
-def _check_amx() -> Iterator[object]:
-    """Yield what is wrong. To have no unit is not a fault."""
-    from gpt2asm._check import amx, answers
-    from gpt2asm._dispatch.amx import probe
-    from gpt2asm._engine.backends import amx_backend
-
-    unit, mixed = amx_backend(), amx_backend(_MIX)
-    schemes = amx.runnable(unit)
-    if "amx16" in schemes:
-        few = amx.few_row_cases()
-        yield from _report("neon for amx16", len(few), answers.failures(unit, few))
-        schemes["mixed"] = mixed.schemes["amx16"]
-    if (verdict := probe.renew()).fault:
-        print(f"{unit.name}: not used: {verdict}")
-        if verdict.broken:
-            yield f"AMX: {verdict}"
-        return
-    compared = [case for scheme in schemes.values() for case in amx.compared_cases(scheme)]
-    known = amx.known_cases(unit)
-    failures = chain(amx.differences(unit, compared), answers.failures(unit, known))
-    yield from _report(unit.name, len(compared) + len(known), failures)
 
 
 def _report(name: str, count: int, running: Iterable[object]) -> list[object]:

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 
 from gpt2asm._base.arguments import integer, unexpected
+from gpt2asm._engine.backends import amx_backend
 from gpt2asm._engine.recipe import PRECISIONS
 from gpt2asm._host import cpu
 
@@ -32,7 +33,7 @@ class Settings:
             chosen_threads(threads),
             chosen_backend(backend),
             _percentage("GPT2A_AMX_MIX") if chosen == "amx16" else 0,
-            _percentage("GPT2A_AMX_E") if chosen in ("amx", "amx16") else 0,
+            _percentage("GPT2A_AMX_E") if chosen in amx_backend().schemes else 0,
         )
 
 

@@ -2,21 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import KW_ONLY, InitVar, dataclass
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpt2asm._base.public import public
 from gpt2asm._base.weights import Floats, Integers
 from gpt2asm._host.float_mode import in_default_mode
 from gpt2asm._scoring.words import Word, total
-
-# An Extra is an attribute that the constructor and `dataclasses.replace` take, but that is not one of the
-# dataclass's fields. Programs rely on `fields`, `asdict` and `astuple` giving the four of the first release.
-if TYPE_CHECKING:
-    _T = TypeVar("_T")
-    Extra = Annotated[_T, "not a field"]
-else:
-    Extra = InitVar
 
 
 class _Deferred(NamedTuple):
@@ -28,18 +20,49 @@ def deferred(compute: Callable[[], object]) -> Any:
     return _Deferred(compute)
 
 
+class _Extras:
+    """The attributes of a Score beyond its four fields. Each is None unless scoring has set it.
+
+    They are slots, since programs rely on `fields`, `asdict` and `vars` giving just the released four.
+    """
+
+    __slots__ = ("spans", "unscored")
+
+    if TYPE_CHECKING:
+        spans: Integers | None  # Each token's start and end in the text, in characters.
+        unscored: int | None  # The text's first id, if nothing came before it.
+    else:
+
+        def __getattr__(self, name: str) -> None:
+            if name not in _Extras.__slots__:
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+        def __getattribute__(self, name: str) -> object:
+            value = object.__getattribute__(self, name)
+            if name == "__dict__":
+                for each in list(value):
+                    getattr(self, each)
+            elif type(value) is _Deferred:
+                object.__setattr__(self, name, value := value.compute())
+            return value
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {name: getattr(self, name) for name in _Extras.__slots__}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        for name, value in state.items():
+            object.__setattr__(self, name, value)
+
+
 @public
 @dataclass(frozen=True, eq=False)
-class Score:
+class Score(_Extras):
     """A text's score, in nats. With no scored token, `logprob`, `loss` and `perplexity` are None."""
 
     tokens: list[int]  # The scored ids.
     logprobs: Floats  # One for each of them.
     top: list[int]  # The likeliest id in each one's place.
     words: list[Word] | None  # None if the text was given as ids.
-    _: KW_ONLY
-    spans: Extra[Integers | None] = None  # Each token's start and end in the text, in characters.
-    unscored: Extra[tuple[int, ...]] = ()  # The text's first id, if nothing came before it.
 
     @property
     def logprob(self) -> float | None:
@@ -59,26 +82,12 @@ class Score:
         loss = self.loss
         return None if loss is None else perplexity(loss)
 
-    if not TYPE_CHECKING:
 
-        def __post_init__(self, *extras: object) -> None:
-            for name, value in zip(_EXTRAS, extras, strict=True):
-                object.__setattr__(self, name, value)
-
-        def __getattribute__(self, name: str) -> object:
-            value = object.__getattribute__(self, name)
-            if name == "__dict__":
-                for each in list(value):
-                    getattr(self, each)
-            elif type(value) is _Deferred:
-                object.__setattr__(self, name, value := value.compute())
-            return value
-
-        def __getstate__(self) -> dict[str, object]:
-            return self.__dict__  # Reading it computes whatever was deferred.
-
-
-_EXTRAS = [name for name, field in Score.__dataclass_fields__.items() if field.kw_only]
+def new_score(**attributes: object) -> Score:
+    """A Score with these fields and extras, any of which may be `deferred`."""
+    score = object.__new__(Score)
+    score.__setstate__(attributes)
+    return score
 
 
 @in_default_mode

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from gpt2asm._engine import Engine
 from gpt2asm._engine.rows import Ids
 from gpt2asm._formats.tokenizer import Tokenizer
 from gpt2asm._scoring.passes import Scheduler
-from gpt2asm._scoring.score import Score, deferred
+from gpt2asm._scoring.score import Score, deferred, new_score
 from gpt2asm._scoring.words import score_words
 
 Text = str | Ids
@@ -97,19 +96,20 @@ class Scorer:
     def _finish(self, item: _Item, logprobs: Floats, top: list[int]) -> Score:
         if not np.isfinite(logprobs).all():
             raise self._engine.overflow_error()
-        text, ids, unscored = item.text, np.array(item.ids, np.int32), tuple(item.ids[: item.unscored])
+        text, ids, skipped = item.text, np.array(item.ids, np.int32), item.unscored
+        known = {"tokens": item.scored, "logprobs": logprobs, "top": top}
+        unscored = item.ids[0] if skipped and item.ids else None
         if text is None:
-            return Score(item.scored, logprobs, top, None, unscored=unscored)
-        tokenizer, kept, skipped = self._tokenizer() if text else None, logprobs.copy(), item.unscored
+            return new_score(**known, words=None, unscored=unscored)
+        tokenizer, kept = self._tokenizer() if text else None, logprobs.copy()
 
-        @functools.cache
         def spans() -> Integers:
             """Those of the scored tokens. A closing end-of-text has an empty span at the text's end."""
             own = tokenizer.spans(text, ids.tolist()) if tokenizer else np.empty((0, 2), np.int64)
             return np.concatenate([own, [[len(text)] * 2]])[skipped:][: len(kept)]
 
         words = deferred(lambda: score_words(text, spans()[:, 0], kept))
-        return Score(item.scored, logprobs, top, words, spans=deferred(spans), unscored=unscored)
+        return new_score(**known, words=words, spans=deferred(spans), unscored=unscored)
 
 
 def _is_pair(item: object) -> bool:

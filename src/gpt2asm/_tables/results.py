@@ -33,8 +33,9 @@ class Result:
 
     def tokens(self) -> list[Token]:
         """Every token, even a first one that has no score."""
-        ids = [*self.score.unscored, *self.score.tokens]
-        logprobs = [None] * len(self.score.unscored) + self.score.logprobs.tolist()
+        unscored = [] if self.score.unscored is None else [self.score.unscored]
+        ids = unscored + self.score.tokens
+        logprobs = [None] * len(unscored) + self.score.logprobs.tolist()
         spell = self.model.token_bytes
         return [Token(token, spell(token), logprob) for token, logprob in zip(ids, logprobs, strict=True)]
 
