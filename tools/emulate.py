@@ -78,10 +78,12 @@ def run(wheel: Path, folder: str, arguments: list[str]) -> int:
 
 
 def build_musl_wheels(folder: Path) -> dict[str, str]:
-    """Build them in `folder`, and return the variables that tests/shipping/test_musl.py needs."""
+    """Build them and their test libraries in `folder`, and return the variables that test_musl.py needs."""
     for target in WHEEL_TARGETS:
         if target.tag.startswith("musllinux"):
             build_wheel(target, ROOT, folder)
+            (folder / target.triple).mkdir()
+            build_test_library(target, folder / target.triple)
     return {"GPT2A_TEST_MUSL_WHEELS": str(folder), "GPT2A_TEST_QEMU": str(toolchain.qemu())}
 
 

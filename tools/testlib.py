@@ -6,7 +6,11 @@ from tools import ROOT, toolchain
 from tools.cache import call
 from tools.targets import MACOS_ARM64, Target
 
-COMPILE_FLAGS = ["-O2", "-Wall", "-Wextra", "-ffp-contract=off", "-fno-math-errno", "-ffreestanding", "-fPIC"]
+FREESTANDING = [
+    "-ffreestanding",
+    "-nostdlibinc",
+]  # for musl, clang would prefer the host's headers to its own
+COMPILE_FLAGS = ["-O2", "-Wall", "-Wextra", "-ffp-contract=off", "-fno-math-errno", "-fPIC", *FREESTANDING]
 LINK_FLAGS = ["-shared", "-nostdlib", "-fuse-ld=lld", "-Wl,-z,noexecstack"]
 
 

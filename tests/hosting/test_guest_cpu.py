@@ -92,7 +92,12 @@ def test_many_threads_on_one_core_degrade_gently(checkpoint):
 @pytest.mark.portable
 def test_it_carries_on_when_threads_are_refused(checkpoint):
     script = """
-import resource, sys, gpt2asm
+import ctypes, resource, sys, gpt2asm
+# Stacks of 8 MB cannot all fit under the limit. musl's own 128 KB would.
+libc, attributes = ctypes.CDLL(None), (ctypes.c_long * 16)()
+assert libc.pthread_attr_init(attributes) == 0
+assert libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(2**23)) == 0
+assert libc.pthread_setattr_default_np(attributes) == 0
 wanted = gpt2asm.load(sys.argv[1], threads=1).logits(range(40)).tobytes()
 size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (size + 2**28, size + 2**28))

@@ -19,6 +19,13 @@ pytestmark = pytest.mark.portable
 
 VERSION = gpt2asm.__version__
 
+# `python -m http.server` looks its own name up before it listens, which is very slow on GitHub's Macs.
+FILE_SERVER = """
+import http.server, os, socketserver, sys
+os.chdir(sys.argv[3])
+socketserver.TCPServer((sys.argv[1], int(sys.argv[2])), http.server.SimpleHTTPRequestHandler).serve_forever()
+"""
+
 
 def write_wheel(folder, target, library=b"code"):
     folder.mkdir(exist_ok=True)
@@ -92,7 +99,7 @@ def test_the_workflow_tests_every_wheel():
 @pytest.mark.parametrize("failure", [None, SystemExit, KeyboardInterrupt])
 def test_the_server_stops_however_the_block_ends(tmp_path, failure):
     def command(port):
-        return [sys.executable, "-m", "http.server", "--bind", LOOPBACK, "--directory", tmp_path, str(port)]
+        return [sys.executable, "-c", FILE_SERVER, LOOPBACK, str(port), tmp_path]
 
     (tmp_path / "page").write_text("served")
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -36,7 +36,10 @@ def try_wheel(wheel: Path, arguments: Sequence[str]) -> int:
         if target.tag.startswith("musllinux"):
             # The test library is freestanding, so the host can build it. The host's LLVM cannot run there.
             mounts = [f"--volume={path}:{path}:ro" for path in (ROOT, wheel, scratch)]
-            options = ["--rm", f"--workdir={ROOT}", "--env=GPT2A_TEST_NATIVE", *mounts]
+            # The checkout is read-only there, and without --init pytest would be process 1, which is deaf
+            # to most signals.
+            settings = ["--env=GPT2A_TEST_NATIVE", "--env=HYPOTHESIS_STORAGE_DIRECTORY=/opt/hypothesis"]
+            options = ["--rm", "--init", f"--workdir={ROOT}", *settings, *mounts]
             script = _script("python", Path("/opt/trial"), wheel, ["-o", "cache_dir=/opt/cache", *arguments])
             command = ["docker", "run", *options, ALPINE, "sh", "-c", script]
         else:

@@ -3,28 +3,29 @@
 // that the program chose.
 //
 // Preloaded, with GPT2A_TEST_AMX set to amx_model_inject's arguments, it starts itself, and its signal() and
-// sigaction() keep its handler first. The structures are glibc's.
+// sigaction() keep its handler first. glibc and musl lay the structures out alike.
 #ifndef __APPLE__
 
 #include "amx.h"
 
 enum { SA_SIGINFO = 4, SA_RESTART = 0x10000000, SA_NODEFER = 0x40000000 };
 enum { READ = 1, WRITE = 2, EXECUTE = 4, PRIVATE_ANONYMOUS = 0x22, ASYNCHRONOUS = 1 };
-enum { BRANCH_REACH = 1 << 27 };
+enum { BRANCH_REACH = 1 << 27, SYS_RT_SIGACTION = 134 };
 
 typedef struct { int number, error, code; } Info;
 typedef struct { uint8_t header[184]; uint64_t x[31], sp; uint32_t *pc; } Context;
 typedef void Handler(int, Info *, Context *);
 typedef struct { Handler *handler; uint64_t mask[16]; int flags; void *restorer; } Action;
+typedef struct { Handler *handler; uint64_t flags; void *restorer; uint64_t mask; } KernelAction;
 
 #define SIG_ERR ((Handler *)-1)
 #define SIG_IGN ((Handler *)1)
 
-int __sigaction(int, const Action *, Action *), raise(int), getpagesize(void), unsetenv(const char *);
+int raise(int), getpagesize(void), unsetenv(const char *);
 int mprotect(void *, size_t, int), msync(void *, size_t, int), munmap(void *, size_t);
 void *mmap(void *, size_t, int, int, int, long);
 char *getenv(const char *);
-long strtol(const char *, char **, int);
+long strtol(const char *, char **, int), syscall(long, ...);
 
 // amx_stub.S has the pattern.
 typedef struct { uint32_t save[3], read_operand, call[6], go_back, word; void *gate; } Stub;
@@ -34,6 +35,15 @@ HIDDEN void amx_gate(void);
 static bool enabled;
 static Action programs_action;
 static _Atomic bool patching;
+
+// This file's sigaction() hides the C library's, which arm64 musl exports under no other name.
+static int kernel_sigaction(long number, const Action *action, Action *previous) {
+    KernelAction new, old;
+    if (action) new = (KernelAction){action->handler, (unsigned)action->flags, action->restorer, *action->mask};
+    if (syscall(SYS_RT_SIGACTION, number, action ? &new : NULL, &old, sizeof old.mask)) return -1;
+    if (previous) *previous = (Action){old.handler, {old.mask}, old.flags, old.restorer};
+    return 0;
+}
 
 static uint32_t branch(const uint32_t *from, const void *to) {
     return 0x14000000 | (((uintptr_t)to - (uintptr_t)from) >> 2 & 0x3ffffff);
@@ -90,7 +100,7 @@ static void patch(uint32_t *site) {
 static void pass_on(int number, Info *info, Context *context) {
     Handler *handler = programs_action.handler;
     if (handler && handler != SIG_IGN) return handler(number, info, context);
-    __sigaction(SIGILL, &(Action){0}, NULL);
+    kernel_sigaction(SIGILL, &(Action){0}, NULL);
     raise(SIGILL);
 }
 
@@ -109,13 +119,13 @@ static void on_illegal_instruction(int number, Info *info, Context *context) {
 
 void amx_model_enable(void) {
     Action own = {.handler = on_illegal_instruction, .flags = SA_SIGINFO | SA_NODEFER}, previous;
-    __sigaction(SIGILL, &own, &previous);
+    kernel_sigaction(SIGILL, &own, &previous);
     if (previous.handler != own.handler) programs_action = previous;
     enabled = true;
 }
 
 int sigaction(int number, const Action *action, Action *previous) {
-    if (number != SIGILL || !enabled) return __sigaction(number, action, previous);
+    if (number != SIGILL || !enabled) return kernel_sigaction(number, action, previous);
     Action old = programs_action;
     if (action) programs_action = *action;
     if (previous) *previous = old;
