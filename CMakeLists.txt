@@ -48,6 +48,10 @@ if(NOT APPLE)
   target_link_options(gpt2asm PRIVATE -Wl,-z,defs,-z,now,-z,relro,-z,noexecstack,-z,max-page-size=65536)
   if(GPT2A_GLIBC_BASE OR GPT2A_MUSL_SONAME)
     include(cmake/libc_stubs.cmake)
+    # lld writes its version and origin there, and a wheel's bytes must not depend on the host that built it.
+    find_program(objcopy llvm-objcopy HINTS ${GPT2A_LLVM} REQUIRED)
+    add_custom_command(TARGET gpt2asm POST_BUILD VERBATIM
+                       COMMAND ${objcopy} --remove-section=.comment $<TARGET_FILE:gpt2asm>)
   else()
     target_link_libraries(gpt2asm PRIVATE pthread)
   endif()

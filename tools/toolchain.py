@@ -1,11 +1,14 @@
-"""Pinned LLVM, qemu and arm64 CPython from conda-forge, installed on first use and without root."""
+"""Pinned LLVM, qemu and CPython from conda-forge, installed on first use and without root."""
 
 import asyncio
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import rattler
+from rattler.exceptions import SolverError
+from rattler.package import BuildString
 
 from tools.cache import cached, call
 
@@ -20,17 +23,32 @@ SYSROOT = "aarch64-conda-linux-gnu/sysroot"
 def conda_install(prefix: Path, specs: Sequence[str], subdir: rattler.Subdir | None = None) -> None:
     """Install conda packages into `prefix`, for this machine unless `subdir` names another."""
     subdir = subdir or rattler.Subdir.current()
+    host = rattler.VirtualPackage.detect()
+    solving = rattler.solve(["conda-forge"], specs, platforms=[subdir, "noarch"], virtual_packages=host)
+    _install(asyncio.run(solving), prefix, subdir)
 
-    async def solve_and_install() -> None:
-        records = await rattler.solve(
-            ["conda-forge"],
-            specs,
-            platforms=[subdir, "noarch"],
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(records, prefix, platform=subdir, execute_link_scripts=False)
 
-    asyncio.run(solve_and_install())
+def _install(records: list[rattler.RepoDataRecord], prefix: Path, subdir: rattler.Subdir) -> None:
+    asyncio.run(rattler.install(records, prefix, platform=subdir, execute_link_scripts=False))
+
+
+def find_llvm(subdir: rattler.Subdir) -> list[rattler.RepoDataRecord]:
+    """Return LLVM's packages for a Linux host as old as cibuildwheel's container, or exit.
+
+    If conda-forge skipped the pinned release for that host, the next patch release stands in.
+    """
+    specs = [pin.replace("==", "~=") for pin in LLVM]
+    host = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), BuildString("0"))
+        for name, version in {"__unix": "0", "__linux": "4.18", "__glibc": f"2.{GLIBC_MINOR}"}.items()
+    ]
+    solving = rattler.solve(
+        ["conda-forge"], specs, platforms=[subdir, "noarch"], virtual_packages=host, strategy="lowest-direct"
+    )
+    try:
+        return asyncio.run(solving)
+    except SolverError as error:
+        sys.exit(f"conda-forge has no {', '.join(specs)} for {subdir}: {error}")
 
 
 def llvm() -> Path:
@@ -39,7 +57,8 @@ def llvm() -> Path:
         return Path(folder)
 
     def fill(prefix: Path) -> None:
-        conda_install(prefix, LLVM)
+        subdir = rattler.Subdir.current()
+        _install(find_llvm(subdir), prefix, subdir)
         (prefix / "bin/clang").symlink_to("clang-22")
 
     return cached("llvm", LLVM, fill) / "bin"
@@ -50,6 +69,12 @@ def qemu() -> Path:
     if program := os.environ.get("GPT2A_QEMU"):
         return Path(program)
     return cached("qemu", QEMU, lambda prefix: conda_install(prefix, QEMU)) / "bin/qemu-execve-aarch64"
+
+
+def cpython(version: str) -> Path:
+    """Return the latest CPython of a `version` such as 3.10, for this machine and with the GIL."""
+    specs = [f"python {version}.*", f"python_abi {version}.* *_cp{version.replace('.', '')}"]
+    return cached("python", specs, lambda prefix: conda_install(prefix, specs)) / "bin/python"
 
 
 def host_python() -> Path:

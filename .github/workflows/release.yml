@@ -25,6 +25,7 @@ jobs:
         with:
           persist-credentials: false
       - run: pipx run "$NOX" -s release-step -- tag "$GITHUB_REF_NAME"
+      - run: pipx run "$NOX" -s release-step -- find-llvm
       - run: pipx run "$NOX" -s wheels
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
@@ -93,7 +94,7 @@ jobs:
           - { tag: musllinux_1_2_aarch64, runner: ubuntu-24.04-arm }
           - { tag: macosx_11_0_arm64, runner: macos-15 }
     runs-on: ${{ matrix.runner }}
-    timeout-minutes: 30
+    timeout-minutes: 60
     permissions:
       contents: read
     steps:

@@ -9,8 +9,9 @@ from tools.targets import MACOS_ARM64, MANYLINUX_X86_64
 from tools.wheels import BUILD, DIST, build_wheel
 
 
-def test_a_build_in_another_folder_is_identical(tmp_path):
-    """The second build starts from the sdist, and has another time and other permissions as well."""
+def test_a_build_in_another_folder_is_identical(tmp_path, monkeypatch):
+    """The second build starts from the sdist, and has another time, permissions and linker's name."""
+    monkeypatch.setenv("LLD_VERSION", "the build of lld for another host")  # which lld puts in .comment
     (sdist,) = DIST.glob("*.tar.gz")
     source, output = tmp_path / "another folder", tmp_path / "dist"
     source.mkdir()

@@ -7,7 +7,7 @@ from pathlib import Path
 from tools import toolchain
 from tools.inspection import inspect
 from tools.release import guards
-from tools.release.rehearsal import rehearse
+from tools.release.rehearsal import check_llvm, rehearse
 from tools.release.trial import try_wheel
 from tools.wheels import DIST
 
@@ -17,6 +17,7 @@ def main() -> int:
     steps = parser.add_subparsers(dest="step", required=True)
     steps.add_parser("rehearse", help="run all that can run locally")
     steps.add_parser("tag", help="compare a tag with the version").add_argument("tag")
+    steps.add_parser("find-llvm", help="check that each Linux runner can install LLVM")
     steps.add_parser("llvm", help="make a link to the pinned LLVM").add_argument("link", type=Path)
     adopt = steps.add_parser("adopt", help="take cibuildwheel's wheels into dist/, and inspect all of it")
     adopt.add_argument("folder", type=Path)
@@ -30,6 +31,8 @@ def main() -> int:
             rehearse()
         case "tag":
             guards.check_tag(given.tag)
+        case "find-llvm":
+            check_llvm()
         case "llvm":
             given.link.symlink_to(toolchain.llvm())
         case "adopt":

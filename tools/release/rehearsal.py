@@ -9,6 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import rattler
+
 from tools import ROOT, toolchain, wheels
 from tools.cache import cached, call, say
 from tools.release import guards
@@ -38,6 +40,13 @@ def check_builds() -> None:
         command = [str(SCRIPTS / "cibuildwheel"), "--print-build-identifiers", "--platform=linux"]
         found = subprocess.check_output([*command, f"--archs={machine}"], cwd=ROOT, text=True).split()
         guards.check_names("cibuildwheel's list", found, [f"cp312-manylinux_{machine}"])
+
+
+def check_llvm() -> None:
+    """Exit unless each kind of Linux runner can install LLVM."""
+    for subdir in rattler.Subdir("linux-64"), rattler.Subdir("linux-aarch64"):
+        (lld,) = (record for record in toolchain.find_llvm(subdir) if record.name.normalized == "lld")
+        say(f"conda-forge has LLVM {lld.version} for {subdir}")
 
 
 def platform_options(target: Target) -> list[str]:
@@ -105,4 +114,5 @@ def rehearse() -> None:
     guards.check_complete(wheels.DIST)
     with tempfile.TemporaryDirectory(prefix="gpt2asm-") as scratch:
         check_publication(wheels.DIST, Path(scratch))
+    check_llvm()
     say("The rehearsal passed")
