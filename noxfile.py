@@ -15,6 +15,13 @@ nox.options.default_venv_backend = "none"  # tools.cache keeps environments that
 LINUX = sys.platform == "linux"  # the cross builds and qemu need it
 PROJECT = nox.project.load_toml("pyproject.toml")
 
+# The tests that the default run repeats at each end of the supported versions, as pytest's -k selects them.
+# Old libraries matter most to files and the hub, and a new Python to signals and threads.
+QUICK_TESTS = {
+    "oldest": "test_promises or test_hub or test_checkpoints or test_tokenizer or test_cache or test_pickle",
+    "newest": "test_promises or test_interrupts or test_guest.py or test_pickle",
+}
+
 
 def group(name: str) -> tuple[str, ...]:
     """Return the requirements in one of pyproject.toml's dependency groups."""
@@ -58,6 +65,21 @@ def test_wheels(session: nox.Session) -> None:
 def test_native(session: nox.Session) -> None:
     """Test this machine's wheel on every backend that its CPU has. Arguments after -- go to pytest."""
     run_tool(session, "native", *session.posargs)
+
+
+@nox.session(name="test-versions", default=False)
+@nox.parametrize("end", list(QUICK_TESTS), ids=list(QUICK_TESTS))
+def test_versions(session: nox.Session, end: str) -> None:
+    """Run test-native with the oldest or the newest Python and dependencies."""
+    run_tool(session, "native", f"--versions={end}", *session.posargs)
+
+
+@nox.session(name="test-versions-quick", default=LINUX)
+@nox.parametrize("end", list(QUICK_TESTS), ids=list(QUICK_TESTS))
+def test_versions_quick(session: nox.Session, end: str) -> None:
+    """Run the part of test-versions that depends most on versions."""
+    selection = "-m", "not real and not slow", "-k", QUICK_TESTS[end]
+    run_tool(session, "native", f"--versions={end}", *selection, *session.posargs)
 
 
 @nox.session(name="test-qemu", default=LINUX)

@@ -53,11 +53,11 @@ def cached(name: str, recipe: Sequence[str], fill: Callable[[Path], None]) -> Pa
     return folder
 
 
-def environment(name: str, requirements: Sequence[str]) -> Path:
+def environment(name: str, requirements: Sequence[str], python: str | Path = sys.executable) -> Path:
     """Return the `bin` folder of a virtual environment that holds `requirements`."""
 
     def fill(folder: Path) -> None:
-        call(sys.executable, "-m", "venv", folder)
+        call(python, "-m", "venv", folder)
         call(folder / "bin/python", "-m", "pip", "install", *requirements)
 
-    return cached(name, [os.path.realpath(sys.executable), *requirements], fill) / "bin"
+    return cached(name, [os.path.realpath(python), *requirements], fill) / "bin"

@@ -1,39 +1,57 @@
 """Build this machine's wheel and run the tests on it.
 
-python -m tools.native [PYTEST ARGUMENTS]
+python -m tools.native [--versions oldest|newest] [PYTEST ARGUMENTS]
 """
 
+import argparse
 import os
 import platform
 import subprocess
 import sys
 import tempfile
-import venv
 from collections.abc import Sequence
 from pathlib import Path
 
-from tools import ROOT
-from tools.cache import environment
+from tools import ROOT, toolchain
+from tools.cache import call, environment
 from tools.targets import LINUX_TARGETS, MACOS_ARM64
-from tools.testing import PYTEST, install_wheel, leave_interrupts_to_children, requirements
+from tools.testing import (
+    PROJECT,
+    PYTEST,
+    install_wheel,
+    leave_interrupts_to_children,
+    lower_bound,
+    requirements,
+)
 from tools.testlib import build_test_library
 from tools.wheels import build_sdist, build_system_wheel, build_wheel
 
-SITE_PACKAGES = "lib/python*/site-packages"
+SITE_PACKAGES = "lib/python3.??/site-packages"
+
+# The two ends of what the package supports. The oldest Python gets the lowest dependencies too.
+PYTHONS = {"oldest": lower_bound(PROJECT["project"]["requires-python"])[1], "newest": "3.14"}
 
 
-def install(wheel: Path, extras: Sequence[str] = ()) -> Path:
-    """Install `wheel` into a new environment beside it, and return the environment's Python."""
+def install(wheel: Path, extras: Sequence[str] = (), versions: str | None = None) -> Path:
+    """Install `wheel` into a new environment beside it, and return the environment's Python.
+
+    That is this Python, unless `versions` is a key of `PYTHONS`.
+    """
+    python = toolchain.cpython(PYTHONS[versions]) if versions else sys.executable
+    needs = [*requirements(lowest=versions == "oldest"), *extras]
     folder = wheel.parent / "native"
-    venv.create(folder, symlinks=True)
+    call(python, "-m", "venv", "--without-pip", folder)
     (site,) = folder.glob(SITE_PACKAGES)
-    (dependencies,) = environment("test", [*requirements(), *extras]).parent.glob(SITE_PACKAGES)
+    (dependencies,) = environment("test", needs, python).parent.glob(SITE_PACKAGES)
     (site / "dependencies.pth").write_text(f"{dependencies}\n")
     install_wheel(wheel, folder / "bin/python", site)
     return folder / "bin/python"
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--versions", choices=PYTHONS)
+    given, arguments = parser.parse_known_args()
     with tempfile.TemporaryDirectory(prefix="gpt2asm-") as scratch:
         folder = Path(scratch)
         if platform.system() == "Darwin":
@@ -48,9 +66,9 @@ def main() -> int:
             "GPT2A_TEST_WHEEL": str(wheel),
             "GPT2A_TEST_SDIST": str(build_sdist(folder)),
         }
-        python = install(wheel)
+        python = install(wheel, versions=given.versions)
         leave_interrupts_to_children()
-        return subprocess.call([str(python), *PYTEST, *sys.argv[1:]], env=variables)
+        return subprocess.call([str(python), *PYTEST, *arguments], env=variables)
 
 
 if __name__ == "__main__":

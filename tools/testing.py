@@ -1,6 +1,8 @@
 """What the native and the emulated test runs share."""
 
+import re
 import signal
+import sys
 from pathlib import Path
 
 import installer
@@ -14,11 +16,23 @@ from tools import ROOT
 TIMEOUT = ("-p", "pytest_timeout", "--timeout=600", "--timeout-method=thread")
 PYTEST = ("-m", "pytest", *TIMEOUT, "-p", "tools.skip_summary", "-rfE")
 
+PROJECT = tomli.loads((ROOT / "pyproject.toml").read_text())
 
-def requirements() -> list[str]:
-    """Return what the package and its tests need."""
-    project = tomli.loads((ROOT / "pyproject.toml").read_text())
-    return [*project["project"]["dependencies"], *project["dependency-groups"]["test"]]
+
+def lower_bound(requirement: str) -> tuple[str, str]:
+    """Split `NAME>=VERSION` in two."""
+    match = re.fullmatch(r"([\w-]*)>=([\d.]+)", requirement)
+    if not match:
+        sys.exit(f"pyproject.toml must give {requirement} as NAME>=VERSION, so that its bound can be tested")
+    return match[1], match[2]
+
+
+def requirements(*, lowest: bool = False) -> list[str]:
+    """Return what the package and its tests need. `lowest` holds the package's needs to their bounds."""
+    needs = PROJECT["project"]["dependencies"]
+    if lowest:
+        needs = ["==".join(lower_bound(need)) for need in needs]
+    return [*needs, *PROJECT["dependency-groups"]["test"]]
 
 
 def install_wheel(wheel: Path, python: Path, site: Path) -> None:
