@@ -21,16 +21,18 @@ def interrupt():
     """A function that repeats an action until Ctrl-C strikes, at a random moment within `seconds`."""
     moments, before = random.Random(0), signal.signal(signal.SIGALRM, signal.default_int_handler)
 
+    def forever(action, seconds):
+        while True:
+            signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-6, seconds))
+            while signal.getitimer(signal.ITIMER_REAL)[0]:
+                action()
+            for _ in range(10_000):  # The timer has run out. If nothing strikes here, it was dropped.
+                pass
+
     def repeat(action, seconds):
-        try:
-            while True:
-                signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-6, seconds))
-                while signal.getitimer(signal.ITIMER_REAL)[0]:
-                    action()
-                for _ in range(10_000):  # The timer has run out. If nothing strikes here, it was dropped.
-                    pass
-        except KeyboardInterrupt:
-            pass
+        # The loop has a function of its own, since Python 3.13 can leave a backward jump outside a `try`.
+        with pytest.raises(KeyboardInterrupt):
+            forever(action, seconds)
 
     yield repeat
     signal.setitimer(signal.ITIMER_REAL, 0)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpt2asm._base.errors import FormatError
 from gpt2asm._base.files import file_errors
@@ -46,7 +47,7 @@ class Tensor:
         dtype = DTYPES[self.dtype]
         strides = [stride * dtype.itemsize for stride in self.strides]
         try:
-            stored = np.ndarray(self.shape, dtype, data, self.offset, strides)
+            stored: NDArray[Any] = np.ndarray(self.shape, dtype, data, self.offset, strides)
         except (TypeError, ValueError):  # NumPy checks the bounds
             raise FormatError(f"{self.path}: truncated since it was opened") from None
         if self.dtype == "BF16":
