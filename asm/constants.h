@@ -77,6 +77,13 @@ constant BYTES_1,        0x01010101
 constant WORDS_1,        0x00010001
 constant WORDS_128,      0x00800080
 
+// The measures.
+constant LEAST_SHARE,    0x11800000     // 2^-92: a sum of weights that is any less has only terms that exp made 0
+constant LANE_NUMBERS,   0, 0           // the integers 0 to 15
+#ifdef DEFINE_CONSTANTS
+        .long   0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+#endif
+
 // log(s) for the loss, in float64, where s = 2^e m and 1 <= m < 2:
 //   z = (m - 1) / (m + 1),  log(s) = e ln 2 + 2 (z + z^3 / 3 + ... + z^LOG_ORDER / LOG_ORDER)
 // Absolute error: under 1e-12.

@@ -35,6 +35,10 @@
         field   \name, integer, 8
 .endm
 
+.macro int32 name
+        field   \name, int32, 4
+.endm
+
 .macro float32 name
         field   \name, float32, 4
 .endm
@@ -272,6 +276,51 @@ struct Head                             // summarise keeps three numbers for eac
     pointer Head_logprobs               // [row]: its logit after summarise, its log-probability after loss
     pointer Head_top                    // int64[row]: the likeliest id
 endstruct Head
+
+#define MOST_CHUNK_IDS 384
+
+struct Tally                            // what the measures keep of one chunk of one row; w = exp(logit - largest)
+    float32 Tally_moment                // the sum of w * (logit - largest)
+    float32 Tally_spaced                // the sum of w over the ids in Measures_spaced
+    float32 Tally_bare                  // the sum of w over the ids in Measures_bare
+    int32   Tally_ahead                 // how many of its ids rank before the target
+    pointer Tally_next                  // the first Entry of its list that has not been merged
+endstruct Tally
+
+struct Reading                          // the measures of one row
+    float32 Reading_target              // the target's logit
+    float32 Reading_floor               // no key below this is among the top k; it starts at the lowest float
+    float32 Reading_entropy
+    float32 Reading_spaced              // the log of the total probability of the ids in Measures_spaced
+    float32 Reading_bare                // and of those in Measures_bare
+    float32 Reading_largest             // the largest logit
+    field   Reading_log_total, opaque, 8        // float64: the log of the sum of exp(logit - largest)
+    integer Reading_rank
+endstruct Reading
+
+struct Entry                            // one of the likeliest ids
+    float32 Entry_score                 // its logit in a chunk's list, and its log-probability in the top k
+    int32   Entry_id                    // -1 ends a chunk's list
+endstruct Entry
+
+struct Measures                         // for the kernels of measures.S and top_k.S, which work beside the Head's
+    pointer Measures_head               // Head
+    integer Measures_chunk_ids          // as in the Head, and at most MOST_CHUNK_IDS
+    integer Measures_chunks
+    pointer Measures_tallies            // Tally[row][chunk]
+    pointer Measures_readings           // Reading[row]
+    pointer Measures_offsets            // [row]: an id's key, by which it is ordered, is its logit plus this
+    pointer Measures_targets            // int64[row]
+    pointer Measures_kernel             // the head's matmul ...
+    pointer Measures_matmul             // ... and its arguments
+    integer Measures_band               // a power of two: that kernel's blocks start at multiples of this many rows
+    pointer Measures_spaced             // [id]: 1.0 for the ids of one set, and otherwise 0.0, as in the 16 spare
+    pointer Measures_bare               // likewise for a second set
+    pointer Measures_lists              // Entry[row][chunk][]: room for k, or for the whole chunk, and one more
+    integer Measures_list_stride
+    pointer Measures_top                // Entry[row][k]
+    integer Measures_k                  // at most the number of ids
+endstruct Measures
 
 struct Sampler                          // weigh turns logits into weights in place; draw picks an id by them
     pointer Sampler_logits

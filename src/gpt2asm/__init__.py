@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING
 from gpt2asm._base.errors import Error
 from gpt2asm._base.version import __version__
 
-__all__ = ["Config", "Error", "Generation", "Model", "Score", "Word", "__version__", "load"]
+__all__ = [
+    "Candidate",
+    "Config",
+    "Error",
+    "Generation",
+    "Model",
+    "Parts",
+    "Score",
+    "Word",
+    "__version__",
+    "load",
+]
 
 if TYPE_CHECKING:
     from gpt2asm._base.weights import Config
@@ -16,13 +27,17 @@ if TYPE_CHECKING:
     from gpt2asm._load import load
     from gpt2asm._model import Model
     from gpt2asm._scoring import Score
+    from gpt2asm._scoring.score import Candidate
+    from gpt2asm._scoring.texts import Parts
     from gpt2asm._scoring.words import Word
 else:
     # These need NumPy, which takes longer to import than `gpt2asm --help` takes to run.
     _MODULES = {
+        "Candidate": "_scoring.score",
         "Config": "_base.weights",
         "Generation": "_generation",
         "Model": "_model",
+        "Parts": "_scoring.texts",
         "Score": "_scoring",
         "Word": "_scoring.words",
         "load": "_load",

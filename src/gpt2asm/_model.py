@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import tiktoken  # noqa: F401  # a child that was forked during another thread's import of it would hang
 
-from gpt2asm._base.arguments import integer, is_series, listed, token_ids, unexpected
+from gpt2asm._base.arguments import integer, is_series, listed, series, token_ids, unexpected
 from gpt2asm._base.errors import InputError
 from gpt2asm._base.weights import Config, Floats
 from gpt2asm._engine import Engine, Piece
@@ -21,8 +22,9 @@ from gpt2asm._generation.sampling import Sampling, choose_seed
 from gpt2asm._generation.stopping import Stopping
 from gpt2asm._host.float_mode import each_in_default_mode, in_default_mode
 from gpt2asm._host.locks import renew_property_locks
-from gpt2asm._scoring.score import Score
-from gpt2asm._scoring.scorer import Scorer
+from gpt2asm._scoring.score import Candidate, Score
+from gpt2asm._scoring.scorer import Scorer, Text
+from gpt2asm._scoring.texts import Parts, join
 
 os.register_at_fork(after_in_child=lambda: renew_property_locks(Tokenizer))
 
@@ -98,37 +100,99 @@ class Model:
     @in_default_mode
     def score(
         self,
-        text: str | Ids,
+        text: Text,
         *,
-        context: str | Ids | None = None,
+        context: Text | None = None,
         bos: bool | None = None,
         eos: bool = False,
         stride: int | None = None,
+        separator: str | None = None,
+        word_correction: bool = False,
+        entropy: bool = False,
+        ranks: bool = False,
+        top_k: int | None = None,
     ) -> Score:
         """Return the log-probability of each token of `text`, given `context` and the tokens before it.
 
         `bos` puts end-of-text first, and is the default unless there is a context. With neither, the first
         token is not scored. `eos` also scores a closing end-of-text. A text that outgrows the model's context
         is scored in windows `stride` apart, half the context by default.
+
+        `separator` replaces the white space between the context and the text, and between Parts.
+        `word_correction` gives each word the probability that it ends. `entropy`, `ranks` and `top_k` fill in
+        more of the Score.
         """
-        return Scorer(self._engine(), self._ids, self._tokenizer, context, bos, eos, stride).one(text)
+        return self._scorer(
+            context=context,
+            bos=bos,
+            eos=eos,
+            stride=stride,
+            separator=separator,
+            word_correction=word_correction,
+            entropy=entropy,
+            ranks=ranks,
+            top_k=top_k,
+        ).one(text)
 
     def score_many(
         self,
-        texts: Iterable[str | Ids | tuple[str | Ids | None, str | Ids]],
+        texts: Iterable[Text | tuple[Text | None, Text]],
         *,
-        context: str | Ids | None = None,
+        context: Text | None = None,
         bos: bool | None = None,
         eos: bool = False,
         stride: int | None = None,
+        separator: str | None = None,
+        word_correction: bool = False,
+        entropy: bool = False,
+        ranks: bool = False,
+        top_k: int | None = None,
     ) -> Iterator[Score]:
         """Yield the `score` of each text or (context, text) tuple, lazily and in order, with the same bits.
 
-        Many texts go into each pass, and share the work on a context that they have in common. An error
+        Many texts go into each pass, and share the work on the tokens that they start with. An error
         names its item, as `texts[3]: ...`, and comes after the scores of the items before it.
         """
-        scorer = Scorer(self._engine(), self._ids, self._tokenizer, context, bos, eos, stride)
+        scorer = self._scorer(
+            context=context,
+            bos=bos,
+            eos=eos,
+            stride=stride,
+            separator=separator,
+            word_correction=word_correction,
+            entropy=entropy,
+            ranks=ranks,
+            top_k=top_k,
+        )
         return each_in_default_mode(scorer.many(texts))
+
+    @in_default_mode
+    def predict(self, text: Text, *, top_k: int = 10, bos: bool | None = None) -> list[Candidate]:
+        """Return the likeliest tokens after a text, best first. `bos` is as in `score`."""
+        score = self._scorer(bos=bos, eos=True, top_k=integer("top_k", top_k, 1)).following(text)
+        assert score.top_tokens is not None
+        assert score.top_logprobs is not None
+        return [
+            Candidate(token, self.decode([token]) if self.has_tokenizer else None, logprob)
+            for token, logprob in zip(
+                score.top_tokens[0].tolist(), score.top_logprobs[0].tolist(), strict=True
+            )
+        ]
+
+    @in_default_mode
+    def hidden_states(self, text: Text, *, layers: int | Iterable[int] | None = None) -> Floats:
+        """Return each token's vector at some layers or all, as float32 (layers, tokens, width).
+
+        No token is added. Layer 0 is the embedding, and the last, -1, has been through the final norm.
+        """
+        engine, ids, count = self._engine(), self._ids("text", text), self.config.n_layer + 1
+        given = (
+            range(count) if layers is None else listed("layers", layers) if is_series(layers) else [layers]
+        )
+        chosen = [integer("layers", layer, -count, count - 1) % count for layer in given]
+        if not ids:
+            return np.empty((len(chosen), 0, self.config.n_embd), np.float32)
+        return engine.hidden_states(ids, chosen)
 
     @in_default_mode
     def generate(
@@ -174,8 +238,7 @@ class Model:
             Sampling.of(temperature, top_k, top_p),
             Stopping.of(max_tokens, stop, stop_at_eot),
         )
-        if not is_series(prompts):
-            raise unexpected("prompts", "a list of prompts", prompts)
+        prompts = series("prompts", prompts, "a list of prompts")
         decoder, first = self._decoder(sampling, stopping, needs_text=bool(stopping.stop)), choose_seed(seed)
         # Ids are copied as they come, since an iterator may reuse its buffer. Texts can wait.
         given = (p if isinstance(p, str) else self._ids(f"prompts[{i}]", p) for i, p in enumerate(prompts))
@@ -263,7 +326,12 @@ class Model:
             )
         return tokenizer
 
-    def _ids(self, name: str, value: str | Ids) -> list[int]:
+    def _scorer(self, **options: Any) -> Scorer:
+        return Scorer(self._engine(), self._ids, self._tokenizer, **options)
+
+    def _ids(self, name: str, value: Text) -> list[int]:
+        if isinstance(value, Parts):
+            value = join(value, None).text
         if isinstance(value, str):
             subject = name if name.endswith("]") else f"the {name}"
             value = self._tokenizer().encode(value, subject) if value else []

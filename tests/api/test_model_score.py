@@ -8,7 +8,8 @@ import pytest
 
 import gpt2asm
 from gpt2asm._formats.tokenizer import Tokenizer
-from gpt2asm._scoring.words import score_words
+from gpt2asm._scoring.texts import join
+from gpt2asm._scoring.words import ScoredText
 from support import reference, tiny
 
 EOT = 299
@@ -36,7 +37,7 @@ def test_context_bos_and_eos(model, weights, arguments, given, scored):
 
 
 def test_the_text_and_the_context_are_encoded_apart(model):
-    assert model.score("e", context=" th").tokens == [ord("e")]
+    assert model.score("e", context=" th", separator="").tokens == [ord("e")]
 
 
 @pytest.mark.parametrize(("text", "bos"), [("", None), ("", False), ("a", False), ([], None)])
@@ -88,8 +89,8 @@ def test_a_word_with_no_scored_token_has_no_score(model):
 
 @pytest.mark.portable
 def test_a_space_that_the_tokenizer_added_shifts_no_word():
-    spans = Tokenizer("file", 0, [b" a", b"b", b" c"], []).spans("ab c", [0, 1, 2])
-    words = score_words("ab c", spans[:, 0], np.float32([-1, -2, -4]))
+    tokenizer, logprobs = Tokenizer("file", 0, [b" a", b"b", b" c"], []), np.float32([-1, -2, -4])
+    words = ScoredText(join("ab c", None), tokenizer, np.arange(3), False, 0, logprobs, False, None).words()
     assert [word.logprob for word in words] == [-3, -4]
 
 

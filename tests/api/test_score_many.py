@@ -52,8 +52,30 @@ def test_scores_have_the_same_bits_alone_and_in_any_order(checkpoint, backend, p
 
 @pytest.mark.portable
 def test_passes_are_full_and_hold_no_padding(model, passes):
-    deque(model.score_many([[7] * 11] * 60))
+    deque(model.score_many([first] + [7] * 10 for first in range(60)))
     assert passes == [1 + 46 * 10, 1 + 14 * 10]  # a pass scores up to 512 tokens, and reads end-of-text once
+
+
+@pytest.mark.portable
+def test_minimal_pairs_compute_their_common_start_once(model, passes):
+    pairs = [[first] * 20 + [last] * 4 for first in range(15) for last in (100, 101)]
+    deque(model.score_many(pairs))
+    assert passes == [15 * (1 + 20 + 3 + 3)]  # The last token of a text is predicted, but never read.
+
+
+@pytest.mark.one_cpu
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_texts_that_branch_anywhere_have_the_bits_that_they_have_alone(checkpoint, precision):
+    draw, stem, items = random.Random(2), [], []
+    for _ in range(400):
+        stem = stem[: draw.choice([0, 1, 17, 40, 50, 99, 99, 99])] + draw.choices(
+            range(3), k=draw.choice([0, 2, 45])
+        )
+        cut = draw.choice([0, 0, 5, 35, 35, 35, 48])
+        items.append((stem[:cut], stem[cut:]))
+    with gpt2asm.load(checkpoint, precision=precision, threads=2) as model:
+        alone = [bits(model.score(text, context=context)) for context, text in items]
+        assert list(map(bits, model.score_many(items))) == alone
 
 
 def test_a_long_context_is_computed_once_for_several_passes(model, passes):
@@ -92,7 +114,7 @@ def test_memory_does_not_grow_with_the_corpus(model):
     def peak(count):
         tracemalloc.start()
         try:
-            deque(model.score_many((f"on {i}", "the cat") for i in range(1000, 1000 + count)), maxlen=0)
+            deque(model.score_many((f"on {i}", " the cat") for i in range(1000, 1000 + count)), maxlen=0)
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
@@ -127,8 +149,8 @@ def test_bad_arguments_are_refused_at_the_call(model, arguments):
 
 @pytest.mark.portable
 def test_a_context_serves_every_text_but_not_a_pair(model):
-    scores = model.score_many(["b", ("c", "d")], context="a")
-    assert bits(next(scores)) == bits(model.score("b", context="a"))
+    scores = model.score_many([" b", ("c", "d")], context="a")
+    assert bits(next(scores)) == bits(model.score(" b", context="a"))
     with pytest.raises(gpt2asm.Error, match="its own context"):
         next(scores)
 
@@ -137,7 +159,7 @@ def test_a_context_serves_every_text_but_not_a_pair(model):
 @pytest.mark.parametrize(("context", "text"), [("on ", "the"), ("on th", "e"), ("on the", "m")])
 def test_no_token_crosses_from_the_context_to_the_text(model, weights, context, text):
     given, ids = model.encode(context), model.encode(text)
-    score = model.score(text, context=context)
+    score = model.score(text, context=context, separator="")
     assert score.tokens == ids != []
     assert score.logprobs == pytest.approx(reference.logprobs(weights, given + ids)[-len(ids) :], abs=5e-5)
 

@@ -92,3 +92,16 @@ def test_added_tokens_and_another_end_of_text(tmp_path, add_prefix_space):
     with gpt2asm.load(tmp_path, threads=1) as model:
         assert model.encode(text) == tokenizer.encode(text)
         assert model.config.eot_token == tokenizer.eos_token_id
+
+
+@pytest.mark.parametrize("real", [False, True], ids=["tiny", "gpt2"])
+def test_hidden_states(tmp_path, real):
+    source = "openai-community/gpt2" if real else tiny.write_huggingface(tmp_path, kinds.weights_with())
+    with torch.no_grad(), gpt2asm.load(source) as model:
+        outputs = transformers.GPT2Model.from_pretrained(source)(
+            torch.tensor([IDS]), output_hidden_states=True
+        )
+        wanted = torch.cat(outputs.hidden_states).numpy()
+        misses = abs(model.hidden_states(IDS) - wanted).max((1, 2)) / abs(wanted).max((1, 2))
+    print(f"largest difference {misses.max():.1e} of a layer's largest value")
+    assert misses.max() < 1e-4

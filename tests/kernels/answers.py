@@ -5,7 +5,7 @@ To rewrite that file:  GPT2A_REWRITE_ANSWERS=1 nox -s test-native -- -k shipped_
 
 from functools import singledispatch
 
-from gpt2asm._check import cases, linear
+from gpt2asm._check import cases, linear, measures
 from gpt2asm._check.whole_pass import WholePass
 
 from . import model
@@ -63,6 +63,16 @@ def _(case: cases.Attention):
 @expected.register
 def _(case: cases.Head):
     return model.head(**case.inputs)
+
+
+@expected.register
+def _(case: measures.Measures):
+    return model.measures(**case.inputs, k=case.k)
+
+
+@expected.register
+def _(case: measures.TargetLogit):
+    return {"logits": expected(case.matmul())["out"][range(5), case.inputs["targets"]]}
 
 
 @expected.register

@@ -88,6 +88,16 @@ def head(logits, targets):
     return {"maxima": maxima, "sums": sums, "best": best, "logprobs": logprobs[:, 0], "top": top}
 
 
+def measures(logits, targets, offsets, sets, k):
+    ids = logits.shape[1]
+    entropy, spaced, bare = _by_row("measure", 3, [(row, *sets, ids) for row in logits])[0].T
+    ranks = [_call("rank", row, ids, *rest) for row, *rest in zip(logits, offsets, targets, strict=True)]
+    top = np.argsort(-(logits + offsets[:, None]), axis=1, kind="stable")[:, :k]
+    top_logprobs = np.stack([head(logits, each)["logprobs"] for each in top.T], axis=1)
+    found = {"entropy": entropy, "spaced": spaced, "bare": bare, "rank": np.array(ranks)}
+    return found | {"top_tokens": top.astype(np.int32), "top_logprobs": top_logprobs}
+
+
 def weigh(logits, scale):
     """The weights, and the likeliest ids."""
     return _by_row("weigh", logits.shape[1], [(row, len(row), scale) for row in logits])

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 
+from gpt2asm._check import measures
 from gpt2asm._check.linear import Convert, Matmul
 from gpt2asm._check.rig import Rig
 
@@ -212,3 +213,8 @@ def test_the_models_rounding_to_half_is_numpys():
     halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
     x = np.concatenate([halves, (halves[1:] + halves[:-1]) / 2])
     same_bits(model.round_half(x), x.astype(np.float16).astype(np.float32))
+
+
+def test_a_targets_logit_has_the_bits_of_its_matmul(mode, scheme):
+    case = measures.TargetLogit(scheme)
+    matches(mode[0], case, **expected(case))

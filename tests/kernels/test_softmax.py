@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from gpt2asm._check import cases
+from gpt2asm._check import cases, measures
 from gpt2asm._check.rig import Rig
 
 from . import model, native
@@ -52,7 +52,7 @@ def test_exp(backend):
 
 def test_the_models_logarithm():
     logarithm = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(("logarithm", native.load()))
-    for s in [*np.geomspace(1, 1e6, 200), *(2.0**power * (1 - ROUNDING) for power in range(1, 21))]:
+    for s in [*np.geomspace(1e-28, 1e6, 400), *(2.0**power * (1 - ROUNDING) for power in range(1, 21))]:
         assert abs(logarithm(s) - math.log(s)) < 1e-12
 
 
@@ -97,3 +97,30 @@ def test_a_nan_is_never_hidden(backend):
         assert np.isnan(scored["logprobs"]).tolist() == [True, False]
         assert 0 <= scored["top"][0] < 400
         assert drawn[0] == -1 < drawn[1]
+
+
+@pytest.mark.parametrize("ties", [False, True])
+def test_measures(backend, ties):
+    for ids, k in (1, 1), (15, 15), (17, 3), (384, 1), (385, 385), (1000, 10), (17 * 384 - 5, 2):
+        case = measures.Measures(2 + ids % 3, ids, ties, k)
+        out = expected(case)
+        matches(backend, case, **out)
+        logits, sets = doubles(case, "logits", "sets")
+        shares = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+        entropy, steps = -(shares * np.log(shares)).sum(1), ids / model.CHUNK + 64
+        within(out["entropy"], entropy, steps * ROUNDING * (1 + entropy), case)
+        for name, members in zip(("spaced", "bare"), sets, strict=True):
+            exact = np.log(np.maximum((shares * members).sum(1), 2.0**-92))
+            within(out[name], exact, (steps + abs(exact)) * ROUNDING, case)
+        order = np.argsort(-(case.inputs["logits"] + case.inputs["offsets"][:, None]), axis=1, kind="stable")
+        assert (order[range(case.rows), out["rank"] - 1] == case.inputs["targets"]).all(), case
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_logits_that_are_not_finite_keep_the_measures_within_their_buffers(backend, bad):
+    for place in 0, 399, slice(None):
+        case = measures.Measures(2, 400, k=390)
+        wanted = expected(case)["top_tokens"][1]
+        case.inputs["logits"][0, place] = bad
+        for allocate in native.ALLOCATORS.values():
+            assert (case.run(Rig(backend, allocate))["top_tokens"][1] == wanted).all()

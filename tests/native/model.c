@@ -57,10 +57,11 @@ static float exponential(float x) {
     return p * 0x1p35f * t.value;
 }
 
-// For a finite s of at least 1.
+// For a finite s above 0.
 double logarithm(double s) {
     int e = 0;
     for (; s >= 2; e++) s /= 2;
+    for (; s < 1; e--) s *= 2;
     double z = (s - 1) / (s + 1), series = 0;
     for (int order = 23; order > 0; order -= 2) series = fma(series, z * z, 1.0 / order);
     return fma(e, 0x1.62e42fefa39efp-1, 2 * z * series);
@@ -199,6 +200,45 @@ long loss(float *logprob, const float *maxima, const float *sums, const int32_t 
     long top = weigh(weights, maxima, chunks, 1);
     *logprob = (double)logit - maxima[top] - logarithm(chain(0, sums, weights, 1, chunks));
     return best[top];
+}
+
+// The measures of one row, but for its order. `spaced` and `bare` hold 1 for the ids of each set, and otherwise 0.
+// out = the entropy, and the log of each set's total probability.
+void measure(float *out, const float *logits, const float *spaced, const float *bare, long ids) {
+    long chunks = (ids + CHUNK - 1) / CHUNK;
+    float maxima[chunks], sums[chunks], scales[chunks], moments[chunks], shares[2][chunks];
+    int32_t best[chunks];
+    summarise(maxima, sums, best, logits, ids);
+    float largest = maxima[weigh(scales, maxima, chunks, 1)];
+    for (long c = 0, first = 0; first < ids; c++, first += CHUNK) {
+        long count = ids - first < CHUNK ? ids - first : CHUNK;
+        float weights[CHUNK], gaps[CHUNK];
+        weigh(weights, logits + first, count, 1);
+        for (long i = 0; i < count; i++) {
+            gaps[i] = logits[first + i] - maxima[c];
+            if (gaps[i] < -64) gaps[i] = -64;
+        }
+        moments[c] = fmaf(maxima[c] - largest, sums[c], lane_sum(weights, gaps, count));
+        shares[0][c] = lane_sum(weights, spaced + first, count);
+        shares[1][c] = lane_sum(weights, bare + first, count);
+    }
+    double total = chain(0, sums, scales, 1, chunks);
+    out[0] = logarithm(total) - chain(0, moments, scales, 1, chunks) / total;
+    for (long set = 0; set < 2; set++) {
+        float share = chain(0, shares[set], scales, 1, chunks);
+        out[1 + set] = logarithm(share < 0x1p-92f ? 0x1p-92f : share) - logarithm(total);
+    }
+}
+
+// The place of an id, from 1, when the ids are ordered by logit + offset, with ties going to the lowest.
+long rank(const float *logits, long ids, float offset, long target) {
+    long place = 1;
+    float own = logits[target] + offset;
+    for (long id = 0; id < ids; id++) {
+        float key = logits[id] + offset;
+        place += key > own || (key == own && id < target);
+    }
+    return place;
 }
 
 // The first id at which the running sum exceeds the coin, or else the last with any weight; -1 for a NaN.

@@ -42,16 +42,23 @@ def attention(qkv, config, layer):
     return np.einsum("hts,hsd->thd", shares, v).reshape(length, -1)
 
 
-def logits(weights, ids):
-    """(tokens, vocabulary)."""
+def hidden_states(weights, ids):
+    """(layers + 1, tokens, width). The last has been through the final norm."""
     epsilon = weights.config.layer_norm_epsilon
     activation = {"gelu_new": gelu, "gelu": gelu_erf}[weights.config.activation_function]
     x = weights.wte[ids].astype(np.float64) + weights.wpe[: len(ids)]
+    states = []
     for layer, block in enumerate(weights.blocks):
+        states.append(x)
         qkv = linear(layernorm(x, block.ln1, epsilon), block.qkv)
         x = x + linear(attention(qkv, weights.config, layer), block.attproj)
         x = x + linear(activation(linear(layernorm(x, block.ln2, epsilon), block.fc)), block.fcproj)
-    return np.einsum("tc,vc->tv", layernorm(x, weights.lnf, epsilon), weights.head.astype(np.float64))
+    return np.array([*states, layernorm(x, weights.lnf, epsilon)])
+
+
+def logits(weights, ids):
+    """(tokens, vocabulary)."""
+    return np.einsum("tc,vc->tv", hidden_states(weights, ids)[-1], weights.head.astype(np.float64))
 
 
 def logprobs(weights, ids):

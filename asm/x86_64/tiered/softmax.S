@@ -1,7 +1,7 @@
 // The parts of a softmax over one row, for attention, the head and the sampler.
 //
-// softmax.h names their arguments. They clobber only rax, r11, the flags and vector registers other than
-// `scale` and `largest`, so that their callers need save little.
+// softmax.h names their arguments. They clobber only rax, r11, the flags, m0-m2, m14, m15 and the registers of exp.h,
+// and row_maximum sets `largest`. So their callers need save little.
 #include "x86_64/tiered/exp.h"
 #include "x86_64/tiered/softmax.h"
 

@@ -29,7 +29,8 @@ def brief(value: object) -> str:
 
 def unexpected(name: str, expected: str, value: object) -> InputError:
     """The error for an argument that is not what it should be."""
-    return blame(InputError(f"expected {expected}, got {brief(value)}"), name)
+    table = f"a table ({type(value).__name__}): pass one of its columns, such as table['text']"
+    return blame(InputError(f"expected {expected}, got {table if _is_table(value) else brief(value)}"), name)
 
 
 def integer(name: str, value: object, least: int | None = None, most: int | None = None) -> int:
@@ -60,9 +61,21 @@ def flag(name: str, value: object) -> bool:
 
 def is_series(value: object) -> TypeGuard[Iterable[Any]]:
     """Whether a value yields items in an order of the caller's choosing. A string is one item."""
-    if isinstance(value, str | bytes | bytearray | Set | Mapping):
+    if isinstance(value, str | bytes | bytearray | Set | Mapping) or _is_table(value):
         return False
     return isinstance(value, Iterable) and getattr(value, "ndim", 1) != 0
+
+
+def series(name: str, value: object, expected: str) -> Iterable[Any]:
+    """A value for which `is_series` holds."""
+    if not is_series(value):
+        raise unexpected(name, expected, value)
+    return value
+
+
+def _is_table(value: object) -> bool:
+    """Whether it is a data frame or the like, whose items are its columns or their names."""
+    return any(hasattr(type(value), name) for name in ("columns", "column_names"))
 
 
 def listed(name: str, value: Iterable[Any], what: str = "items") -> list[Any]:

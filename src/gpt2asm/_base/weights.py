@@ -11,6 +11,7 @@ from gpt2asm._base.public import public
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
+TokenIds = NDArray[np.int32]
 
 
 @public

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from gpt2asm._check import cases, linear
+from gpt2asm._check import cases, linear, measures
 from gpt2asm._check.case import Arrays, Case
 from gpt2asm._check.rig import Rig, StrayWriteError
 from gpt2asm._check.whole_pass import WholePass
@@ -52,6 +52,7 @@ def kernel_cases(backend: Backend) -> Iterator[Case]:
     yield cases.Layernorm(3, 100)
     for scheme in backend.schemes.values():
         yield from scheme_cases(scheme)
+        yield measures.TargetLogit(scheme)
     yield cases.Output("store", 2, 95)
     yield cases.Output("store", 3, 35, offsets=True)
     yield cases.Output("residual", 2, 80)
@@ -62,6 +63,7 @@ def kernel_cases(backend: Backend) -> Iterator[Case]:
     yield cases.Attention(7, 5, 3, 32, reach=16.0)
     for ties in False, True:
         yield cases.Head(3, 785, ties)
+        yield measures.Measures(3, 785, ties)
         yield cases.Sampler(4, 99, scale=0.5, ties=ties, prune=3)
 
 

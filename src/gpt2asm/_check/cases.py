@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,7 @@ _LAYERS = 2  # in a cache; the cases use the last
 _SPAN_TOTALS = 32  # floats at the start of attention's scratch
 
 
-def _column(rig: Rig, values: Array) -> Array:
+def column(rig: Rig, values: Array) -> Array:
     """One value for each row of the block."""
     buffer = rig.blank(FIRST_ROW + len(values), dtype=values.dtype)
     buffer[FIRST_ROW:] = values
@@ -103,7 +104,7 @@ class Layernorm(Case):
             out=out,
             input=source,
             stride=out.strides[0],
-            picks=_column(rig, np.arange(self.rows, dtype=np.int64)[::-1]),
+            picks=column(rig, np.arange(self.rows, dtype=np.int64)[::-1]),
             gain=rig.copy(padded(given["gain"])),
             bias=rig.copy(padded(given["bias"])),
             live=live,
@@ -179,10 +180,10 @@ class Route(Case):
             ]
             for query, slot in zip(queries[FIRST_ROW:], slots, strict=True)
         ]
-        for column in range(0, 3 * self.width, self.block):
-            sums = self.inputs["sums"][:, column : column + self.block]
-            writes = [place for row in places for place in row[column // LANES :][: self.block // LANES]]
-            rig.run("route", args, rig.sums(sums), (FIRST_ROW, self.rows, column, sums.shape[1]), writes)
+        for first in range(0, 3 * self.width, self.block):
+            sums = self.inputs["sums"][:, first : first + self.block]
+            writes = [place for row in places for place in row[first // LANES :][: self.block // LANES]]
+            rig.run("route", args, rig.sums(sums), (FIRST_ROW, self.rows, first, sums.shape[1]), writes)
         return {"out": np.array(places).reshape(self.rows, -1)}
 
 
@@ -254,30 +255,36 @@ class Head(Case):
         targets[0], targets[-1] = 0, self.ids - 1
         return {"logits": self.logits(self.rows, self.ids, ties=self.ties), "targets": targets}
 
-    def run(self, rig: Rig) -> Arrays:
+    def arguments(self, rig: Rig) -> tuple[Any, Arrays]:
+        """A blank Head, and the block's part of each array that it writes."""
         chunks, rows = math.ceil(self.ids / HEAD_CHUNK), FIRST_ROW + self.rows
         kinds = {"maxima": np.float32, "sums": np.float32, "best": np.int32}
-        tables = {name: rig.blank(rows, row_floats(chunks), dtype=kind) for name, kind in kinds.items()}
-        logprobs, top = rig.blank(rows), rig.blank(rows, dtype=np.int64)
+        arrays = {name: rig.blank(rows, row_floats(chunks), dtype=kind) for name, kind in kinds.items()}
+        arrays |= {"logprobs": rig.blank(rows), "top": rig.blank(rows, dtype=np.int64)}
         args = struct(
             "Head",
-            **tables,
-            stride=tables["sums"].strides[0],
+            **arrays,
+            stride=arrays["sums"].strides[0],
             chunk_ids=HEAD_CHUNK,
             chunks=chunks,
-            targets=_column(rig, self.inputs["targets"]),
-            logprobs=logprobs,
-            top=top,
+            targets=column(rig, self.inputs["targets"]),
         )
-        for chunk in reversed(range(chunks)):
+        return args, {name: array[FIRST_ROW:] for name, array in arrays.items()}
+
+    def chunks(self, rig: Rig) -> Iterator[tuple[int, Array, tuple[int, int, int, int]]]:
+        """Each chunk's number, its logits in a scratch, and its block."""
+        for chunk in reversed(range(math.ceil(self.ids / HEAD_CHUNK))):
             logits = self.inputs["logits"][:, chunk * HEAD_CHUNK :][:, :HEAD_CHUNK]
-            scratch, block = rig.sums(logits), (FIRST_ROW, self.rows, chunk * HEAD_CHUNK, logits.shape[1])
-            entries = [table[FIRST_ROW:, chunk] for table in tables.values()]
-            rig.run("summarise", args, scratch, block, [scratch, logprobs[FIRST_ROW:], *entries])
-        summaries = {name: table[FIRST_ROW:, :chunks].copy() for name, table in tables.items()}
-        results = {"logprobs": logprobs[FIRST_ROW:], "top": top[FIRST_ROW:]}
-        writes = [tables["maxima"][FIRST_ROW:], *results.values()]
-        rig.run("loss", args, None, (FIRST_ROW, self.rows, 0, 1), writes)
+            yield chunk, rig.sums(logits), (FIRST_ROW, self.rows, chunk * HEAD_CHUNK, logits.shape[1])
+
+    def run(self, rig: Rig) -> Arrays:
+        args, results = self.arguments(rig)
+        tables = {name: results.pop(name) for name in ("maxima", "sums", "best")}
+        for chunk, scratch, block in self.chunks(rig):
+            entries = [table[:, chunk] for table in tables.values()]
+            rig.run("summarise", args, scratch, block, [scratch, results["logprobs"], *entries])
+        summaries = {name: table[:, : args.chunks].copy() for name, table in tables.items()}
+        rig.run("loss", args, None, (FIRST_ROW, self.rows, 0, 1), [tables["maxima"], *results.values()])
         return summaries | results
 
 
@@ -308,7 +315,7 @@ class Sampler(Case):
             logits=logits,
             stride=logits.strides[0],
             ids=self.ids,
-            coins=_column(rig, self.inputs["coins"]),
+            coins=column(rig, self.inputs["coins"]),
             tokens=tokens,
             scale=self.scale,
         )

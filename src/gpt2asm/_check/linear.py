@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -60,7 +61,7 @@ class _Rows(SchemeCase):
         if not scheme.convert:
             return source, [[row[:depth]] for row in source[first:]]
         out = rig.blank(
-            round_up(len(source), scheme.band or 2), scheme.row_length(depth), dtype=scheme.input_type
+            round_up(len(source), scheme.row_multiple), scheme.row_length(depth), dtype=scheme.input_type
         )
         args = struct(
             "Convert",
@@ -123,19 +124,24 @@ class Matmul(_Rows):
         weight = (self.integers("weight", 255, self.depth, width) - 127).astype(np.int8)
         return given | {"weight": weight, "scales": np.abs(self.floats("scales", width, reach=2**-7))}
 
-    def run(self, rig: Rig) -> Arrays:
-        given = self.inputs
+    def arguments(self, rig: Rig) -> tuple[Any, int]:
+        """Convert the input, and return a Matmul that reads it and the row at which it begins."""
+        given, scheme = self.inputs, self.scheme
         matrix = (padded(given[name]) for name in ("weight", "scales") if name in given)
-        panels = LAYOUTS[self.scheme.layout](*matrix)
-        scheme, strip = self.scheme, panels.shape[2]  # a tile reads and writes whole strips of columns
-        first, written = scheme.band or FIRST_ROW, round_up(self.columns, scheme.band or strip)
-        end = self.column + written
+        panels = LAYOUTS[scheme.layout](*matrix)
+        strip, first = panels.shape[2], scheme.band or FIRST_ROW  # a tile reads and writes whole strips
+        end = self.column + round_up(self.columns, scheme.band or strip)
         source, _ = self._convert(rig, first)
-        fields = matmul_operands(
-            source, rig.copy(panels[: end // strip]), rig.copy(padded(given["bias"])[:end]), scheme.recipe
+        weights, bias = rig.copy(panels[: end // strip]), rig.copy(padded(given["bias"])[:end])
+        fields = matmul_operands(source, weights, bias, scheme.recipe)
+        return struct("Matmul", tiles=library.address(scheme.tiles), mix=scheme.mix, **fields), first
+
+    def run(self, rig: Rig) -> Arrays:
+        args, first = self.arguments(rig)
+        scratch, written = (
+            rig.scratch(self.rows, row_floats(self.columns)),
+            len(args.referents["bias"]) - self.column,
         )
-        args = struct("Matmul", tiles=library.address(scheme.tiles), mix=scheme.mix, **fields)
-        scratch = rig.scratch(self.rows, row_floats(self.columns))
         block = first, self.rows, self.column, self.columns
-        rig.run(scheme.matmul or "matmul", args, scratch, block, [scratch[:, :written]])
+        rig.run(self.scheme.matmul or "matmul", args, scratch, block, [scratch[:, :written]])
         return {"out": scratch[:, : round_up(self.columns, LANES)]}

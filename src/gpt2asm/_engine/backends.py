@@ -32,6 +32,11 @@ class Scheme:
         """The name of its recipe. Schemes with the same arithmetic give the same bits."""
         return self.recipe.arithmetic
 
+    @property
+    def row_multiple(self) -> int:
+        """A block of a matmul starts at a multiple of this many rows: a band, or else a pair, for smmla."""
+        return self.band or 2
+
     def row_length(self, channels: int) -> int:
         """The elements of a converted row, with room for its scale and for the longest list."""
         return (3 * channels if self.spills else channels) + GROUP

@@ -13,6 +13,7 @@ from gpt2asm._base.errors import FormatError
 from gpt2asm._base.weights import Floats
 from gpt2asm._engine.grids import Grids
 from gpt2asm._engine.kv_cache import KVCache
+from gpt2asm._engine.meter import Measured, Measures, Meter
 from gpt2asm._engine.packed import PackedModel
 from gpt2asm._engine.plan import Plan, Planner, Step
 from gpt2asm._engine.recycler import Recycler
@@ -46,6 +47,7 @@ class Engine:
 
         self._model, self._scheme = model, self.backend.schemes[model.precision]
         self._size = (0, 0, 0)  # The rows, spans and picks of the current pass.
+        self._meter: Meter | None = None  # That of the latest measures.
         self._plans: dict[tuple[str, bool, bool], Plan] = {}
 
     def logits(self, pieces: Sequence[Piece], picks: Ids, cache: KVCache | None = None) -> Floats:
@@ -58,6 +60,26 @@ class Engine:
         """For each picked row, the log-probability of its target, and the likeliest id."""
         check_range("token id", targets, self.config.vocab_size)
         return self.runtime.in_turn(self._score, pieces, picks, targets, cache)
+
+    def measure(
+        self,
+        pieces: Sequence[Piece],
+        picks: Ids,
+        targets: Ids,
+        cache: KVCache | None,
+        measures: Measures,
+        sets: Floats | None = None,
+    ) -> Measured:
+        """What `score` gives, as "logprobs" and "top", and further measures. `sets` is (2, vocabulary)."""
+        if not any(measures):
+            logprobs, top = self.score(pieces, picks, targets, cache)
+            return {"logprobs": logprobs, "top": top}
+        check_range("token id", targets, self.config.vocab_size)
+        return self.runtime.in_turn(self._measure, pieces, picks, targets, cache, measures, sets)
+
+    def hidden_states(self, ids: Ids, layers: Sequence[int]) -> Floats:
+        """(layers, tokens, width). Layer 0 is the embedding, and the last has been through the final norm."""
+        return self.runtime.in_turn(self._hidden_states, ids, layers)
 
     def walk(self, pieces: Sequence[Piece]) -> Iterator[Step]:
         """Run a pass of logits, yielding each step before it runs. It is for an engine that nobody shares."""
@@ -106,21 +128,67 @@ class Engine:
         self, pieces: Sequence[Piece], picks: Ids, targets: Ids, cache: KVCache | None
     ) -> tuple[Floats, NDArray[np.int64]]:
         self.prepare(pieces, picks, cache)
-        work, count = self.work, len(picks)
+        return self._run_loss("score", targets)
+
+    def _run_loss(self, job: str, targets: Ids) -> tuple[Floats, NDArray[np.int64]]:
+        work, count = self.work, len(targets)
         work.targets[:count] = targets
-        self.runtime.run(self.plan("score"))
+        self.runtime.run(self.plan(job))
         return work.logprobs[:count].copy(), work.tokens[:count].copy()
+
+    def _measure(
+        self,
+        pieces: Sequence[Piece],
+        picks: Ids,
+        targets: Ids,
+        cache: KVCache | None,
+        measures: Measures,
+        sets: Floats | None,
+    ) -> Measured:
+        if (meter := self._meter) is None or meter.measures != measures:
+            self._plans = {key: plan for key, plan in self._plans.items() if key[0] != "measure"}
+            self._meter = meter = Meter(measures, self.config.vocab_size, self.capacity)
+        if sets is not None:
+            meter.sets[:, : sets.shape[1]] = sets
+        self.prepare(pieces, picks, cache)
+        self.runtime.run(self.plan("body"))
+        found = []
+        for first in range(0, len(picks), meter.rows):
+            some = picks[first : first + meter.rows]
+            self.work.picks[: len(some)] = some
+            self._size = *self._size[:2], len(some)
+            meter.reset(len(some))
+            logprobs, top = self._run_loss("measure", targets[first : first + meter.rows])
+            found.append({"logprobs": logprobs, "top": top} | meter.read(len(some)))
+        return {name: np.concatenate([each[name] for each in found]) for name in found[0]}
+
+    def _hidden_states(self, ids: Ids, layers: Sequence[int]) -> Floats:
+        self.prepare([Piece(ids)], range(len(ids)), None)
+        out = np.empty((len(layers), len(ids), self.config.n_embd), np.float32)
+        steps = self._steps("norm")
+        self._grids.resize(*self._size)
+        done = 0
+        for end, step in enumerate(steps, 1):
+            if step.state and (places := [i for i, layer in enumerate(layers) if layer == step.state[0]]):
+                self.runtime.run(Plan(steps[done:end], self.backend))
+                out[places], done = step.state[1][: len(ids), : self.config.n_embd], end
+        if not np.isfinite(out).all():
+            raise self.overflow_error()
+        return out
 
     def _steps(self, job: str) -> list[Step]:
         rows, _, picks = self._size
         schemes = self._scheme.for_rows(rows), self._scheme.for_rows(picks)
         write = Planner(self._model, self.backend, self.work, self._grids, schemes)
-        if job == "draw":
-            return [*write.sampler("draw")]
-        endings = {
-            "logits": write.logits(),
-            "score": write.loss(),
-            "weigh": chain(write.sampling_logits(), write.sampler("weigh")),
-            "sample": chain(write.sampling_logits(), write.sampler("weigh", "draw")),
+        whole = chain(write.body(), write.final_norm())
+        jobs = {
+            "body": write.body(),
+            "norm": whole,
+            "logits": chain(whole, write.logits()),
+            "score": chain(whole, write.loss()),
+            "measure": chain(write.final_norm(), write.loss(self._meter)),
+            "weigh": chain(whole, write.sampling_logits(), write.sampler("weigh")),
+            "sample": chain(whole, write.sampling_logits(), write.sampler("weigh", "draw")),
+            "draw": write.sampler("draw"),
         }
-        return [*write.body(), *endings[job]]
+        return list(jobs[job])

@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from gpt2asm._base.weights import Config
-from gpt2asm._engine.backends import Backend
+from gpt2asm._engine.backends import Backend, Scheme
 from gpt2asm._host.library import struct
 from gpt2asm._host.memory import GROUP, round_up
 
@@ -48,14 +48,13 @@ class Grids:
         """A grid for transposing."""
         return self._grid(_Shape(columns, 2 * GROUP, picked, band, band))
 
-    def by_block(self, columns: int, block: int, band: int, *, picked: bool, exact: bool) -> Any:
-        """A grid for a matmul. If it is `exact`, its items have just `block` columns.
-
-        A scheme with no band still gets an even number of rows in each item, since smmla takes them in pairs.
-        """
+    def by_block(self, columns: int, block: int, scheme: Scheme, *, picked: bool, exact: bool) -> Any:
+        """A grid for a matmul. If it is `exact`, its items have just `block` columns."""
         backend = self._backend
-        background, broadens = backend.background if band else 0, backend.broad_items and not exact
-        return self._grid(_Shape(columns, block, picked, band or 2, backend.row_block, background, broadens))
+        background, broadens = backend.background if scheme.band else 0, backend.broad_items and not exact
+        return self._grid(
+            _Shape(columns, block, picked, scheme.row_multiple, backend.row_block, background, broadens)
+        )
 
     def resize(self, rows: int, spans: int, picks: int) -> None:
         """Set the size of the next pass."""

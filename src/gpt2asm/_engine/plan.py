@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gpt2asm._engine.backends import Backend, Scheme
 from gpt2asm._engine.grids import HEAD_CHUNK, Grids
+from gpt2asm._engine.meter import Meter
 from gpt2asm._engine.packed import INT8_TRAILER, PackedModel, attention_width, padded_head_size
 from gpt2asm._engine.recipe import FP32, Recipe
 from gpt2asm._engine.workspace import Workspace
@@ -31,6 +32,7 @@ class Step(NamedTuple):
     grid: Any
     calls: list[Call]
     reads: tuple[str, Buffer] | None = None  # a linear layer's name and input, for calibration
+    state: tuple[int, Buffer] | None = None  # the hidden state that it completes, and where that is left
 
 
 class Plan:
@@ -64,11 +66,11 @@ class Planner:
         self.schemes = schemes  # for all the rows, and for the picked ones
 
     def body(self) -> Iterator[Step]:
-        """Everything up to the head's input, which is left in `work.normed` for the picked rows."""
+        """The embedding and the blocks, which leave every row in `work.residual`."""
         work = self.work
         add_to_residual = _output("residual", work.residual)
         gelu = "gelu_erf" if self.config.activation_function == "gelu" else "gelu"
-        yield self._embed(work.residual)
+        yield self._embed(work.residual)._replace(state=(0, work.residual))
         for layer in range(self.config.n_layer):
             yield from self._layernorm(f"{layer}.ln1", work.normed, work.residual, then=f"{layer}.qkv")
             yield self._linear(f"{layer}.qkv", work.normed, self._route(layer))
@@ -78,32 +80,33 @@ class Planner:
             yield from self._layernorm(f"{layer}.ln2", work.normed, work.residual, then=f"{layer}.fc")
             yield self._linear(f"{layer}.fc", work.normed, _output(gelu, work.hidden))
             yield from self._convert(f"{layer}.fcproj", work.hidden)
-            yield self._linear(f"{layer}.fcproj", work.hidden, add_to_residual)
-        yield from self._layernorm("lnf", work.normed, work.residual, then="head", picked=True)
+            last = self._linear(f"{layer}.fcproj", work.hidden, add_to_residual)
+            yield last._replace(state=(layer + 1, work.residual))
+
+    def final_norm(self) -> Iterator[Step]:
+        """The head's input, which is left in `work.normed` for the picked rows."""
+        work = self.work
+        for step in self._layernorm("lnf", work.normed, work.residual, then="head", picked=True):
+            yield step._replace(state=(self.config.n_layer, work.normed))
 
     def logits(self) -> Iterator[Step]:
         """The head, written wherever `work.logits` points. A centred head gets its offset back."""
         work = self.work
         if self.schemes[True].recipe.centred_head:
-            operands = matmul_operands(
-                work.normed, self.tensors["offset.panels"], self.tensors["offset.bias"]
-            )
-            args = struct("Matmul", tiles=library.address(self.backend.tiles["f32"]), **operands)
-            work.logits.offsets, work.logits.offset_stride = (
-                library.pointer(work.offsets),
-                work.offsets.strides[0],
-            )
-            yield Step(
-                "head", self.grids.by_row(picked=True), [("matmul", args), _output("store", work.offsets)]
-            )
+            yield self._offsets()
+            work.logits.offsets = library.pointer(work.offsets)
+            work.logits.offset_stride = work.offsets.strides[0]
         yield self._linear("head", work.normed, ("store", work.logits), picked=True)
 
     def sampling_logits(self) -> Iterator[Step]:
         """The head, written wherever `work.weights` points. No offset changes a softmax."""
         yield self._linear("head", self.work.normed, ("store", self.work.weights), picked=True)
 
-    def loss(self) -> Iterator[Step]:
-        """The head, reduced at once to `work.logprobs` of `work.targets`, and the likeliest `work.tokens`."""
+    def loss(self, meter: Meter | None = None) -> Iterator[Step]:
+        """The head, reduced at once to `work.logprobs` of `work.targets`, and the likeliest `work.tokens`.
+
+        A meter's kernels look at each chunk of logits, and at the chunks' summaries, before they are used up.
+        """
         work = self.work
         maxima, sums, best = work.summaries
         head = struct(
@@ -118,12 +121,41 @@ class Planner:
             logprobs=work.logprobs,
             top=work.tokens,
         )
-        yield self._linear("head", work.normed, ("summarise", head), picked=True)
-        yield Step("loss", self.grids.by_row(picked=True), [("loss", head)])
+        chunks = self._linear("head", work.normed, ("summarise", head), picked=True)
+        joined = Step("loss", self.grids.by_row(picked=True), [("loss", head)])
+        if meter:
+            scheme, (kernel, matmul) = self.schemes[True], chunks.calls[0]
+            args = struct(
+                "Measures",
+                **meter.fields,
+                head=head,
+                offsets=work.offsets,
+                targets=work.targets,
+                kernel=self.backend.kernel(kernel),
+                matmul=matmul,
+                band=scheme.row_multiple,
+            )
+            if scheme.recipe.centred_head:
+                yield self._offsets()
+            if meter.measures.ranks:
+                yield Step("head", joined.grid, [("target_logit", args)])
+            chunks.calls[1:1] = [(name, args) for name in meter.endings()]
+            joined.calls[:0] = [(name, args) for name in meter.joins()]
+        yield chunks
+        yield joined
 
     def sampler(self, *kernels: str) -> Iterator[Step]:
         """`weigh`, `draw` or both, on the rows that `work.sampler` points to."""
         yield Step("sample", self.grids.by_row(picked=True), [(name, self.work.sampler) for name in kernels])
+
+    def _offsets(self) -> Step:
+        """What centring took out of each picked row's logits, into `work.offsets`."""
+        operands = matmul_operands(
+            self.work.normed, self.tensors["offset.panels"], self.tensors["offset.bias"]
+        )
+        args = struct("Matmul", tiles=library.address(self.backend.tiles["f32"]), **operands)
+        calls = [("matmul", args), _output("store", self.work.offsets)]
+        return Step("head", self.grids.by_row(picked=True), calls)
 
     def _embed(self, out: Buffer) -> Step:
         wte, wpe = self.tensors["wte"], self.tensors["wpe"]
@@ -201,7 +233,7 @@ class Planner:
             mix=scheme.mix,
             output=ending[1] if isinstance(ending[1], library.struct_type("Output")) else None,
         )
-        grid = self.grids.by_block(columns, block, scheme.band, picked=picked, exact=ending[0] == "summarise")
+        grid = self.grids.by_block(columns, block, scheme, picked=picked, exact=ending[0] == "summarise")
         return Step(
             name.rpartition(".")[2],
             grid,

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpt2asm._base.errors import FileError, FormatError, InputError
 from gpt2asm._base.files import file_errors, not_a_stand_in, read_json, read_text
@@ -86,6 +87,11 @@ class Tokenizer:
         inside_character = np.frombuffer(data + b" ", np.uint8) >> 6 == 2
         begun = np.cumsum(~inside_character)[edges]  # The characters that begin at or before each edge.
         return np.stack([begun[:-1] - 1, (begun - ~inside_character[edges])[1:]], axis=1)
+
+    @cached_property
+    def spaced(self) -> NDArray[np.bool_]:
+        """Whether each token starts with a space."""
+        return np.array([data[:1] == b" " for data in self.tokens])
 
     def to_llmc(self, eot_token: int) -> bytes:
         """Return llm.c's tokenizer file, unless that would encode some text differently."""

@@ -14,7 +14,12 @@ import numpy as np
 
 PATH = Path(__file__).with_name("libgpt2asm.dylib" if sys.platform == "darwin" else "libgpt2asm.so")
 
-_FIELD_TYPES = {"pointer": ctypes.c_void_p, "integer": ctypes.c_int64, "float32": ctypes.c_float}
+_FIELD_TYPES = {
+    "pointer": ctypes.c_void_p,
+    "integer": ctypes.c_int64,
+    "int32": ctypes.c_int32,
+    "float32": ctypes.c_float,
+}
 _PROTOTYPES = {
     "ticks_per_second": ctypes.CFUNCTYPE(ctypes.c_uint64),
     "pool_start": ctypes.CFUNCTYPE(None, ctypes.c_void_p),

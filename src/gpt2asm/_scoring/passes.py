@@ -1,149 +1,140 @@
-"""Cuts sequences into windows, and packs the windows into passes with no padding."""
+"""Packs windows into a pass with no padding, and computes the tokens that they share at their start once."""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterable, Iterator
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
+from gpt2asm._engine import Engine, KVCache, Piece, slots_for
 
-from gpt2asm._base.weights import Floats
-from gpt2asm._engine import Engine, Piece
-from gpt2asm._engine.kv_cache import KVCache, slots_for
-
-Label = TypeVar("Label")
-
-_WORTH_KEEPING = 32  # tokens: a shorter context costs little to compute again in each pass
+_WORTH_KEEPING = 32  # A context of fewer tokens costs little to compute again in each pass.
 
 
 class Window(NamedTuple):
-    """The model reads `prefix`, which windows may share, then `own`. The last rows predict `targets`."""
+    """The model reads `tokens`, and the last of them predict `targets`."""
 
-    prefix: tuple[int, ...]
-    own: list[int]
+    tokens: list[int]
     targets: list[int]
 
+    @property
+    def context(self) -> int:
+        """How many of the tokens predict nothing."""
+        return len(self.tokens) - len(self.targets)
 
-def windows(sequence: list[int], first: int, size: int, stride: int) -> Iterator[Window]:
-    """Cut up a sequence to score its tokens from `first` on.
 
-    Windows start at multiples of `stride` and read `size` tokens. A token goes to the earliest that can
-    predict it, which is the one that gives it the most context.
+@dataclass(eq=False)
+class _Sequence:
+    """A window's tokens. The first `shared` are those of `donor`, which must itself share none."""
+
+    tokens: list[int]
+    nodes: list[int]  # One for each token.
+    donor: _Sequence | None
+    shared: int
+    slot: int = 0
+
+
+class Pass:
+    """The windows of one pass.
+
+    They form a tree, with a node for each distinct start. A row sees one run of other rows' keys and then its
+    own, so a sequence borrows from one donor: the sequence that shares most with it and borrows nothing.
+    A prediction is a node and a target, and the head makes each once.
     """
-    given = first
-    for start in range(0, len(sequence), stride):
-        if first < (stop := min(start + size + 1, len(sequence))):
-            split = max(start, given)
-            yield Window(tuple(sequence[start:split]), sequence[split : stop - 1], sequence[first:stop])
-            first = stop
 
-
-class _Result(NamedTuple):
-    logprobs: list[float]
-    top: list[int]
-
-
-class _Pass:
-    """The windows of one pass. Each distinct prefix is computed once."""
-
-    def __init__(self, engine: Engine, cache: KVCache | None = None) -> None:
+    def __init__(self, engine: Engine, cache: KVCache | None = None, cached: int = 0) -> None:
         self._engine = engine
-        self._cache = cache  # if given, it already holds the first window's prefix
-        self._pieces: list[Piece] = []
-        self._picks: list[int] = []
-        self._targets: list[int] = []
-        self._results: list[tuple[_Result, int]] = []  # where each window's results go, and how many
-        self._prefixes: dict[tuple[int, ...], tuple[int, int]] = {}  # the first slot and the last row
-        self._keepable: tuple[int, ...] = ()  # a long prefix at slot 0
-        self._rows = self._slots = 0
+        self.cache, self._cached = cache, cached  # It holds that many tokens of the first window already.
+        self._sequences: list[_Sequence] = []
+        self._children: dict[tuple[int, int], int] = {}  # From a node and the next token to the next node.
+        self._finders: list[_Sequence] = []  # For each node, the first sequence to reach it.
+        self._donors: dict[int, _Sequence] = {}  # For some nodes, a sequence that has it and shares nothing.
+        self._predictions: dict[tuple[int, int], int] = {}
+        self._rows, self._slots = -cached, 0
         self._slot_limit = engine.transient_slots
 
-    def fits(self, window: Window) -> bool:
-        prefix = 0 if window.prefix in self._prefixes else len(window.prefix)
-        return (
-            self._rows + prefix + len(window.own) <= self._engine.capacity
-            and len(self._picks) + len(window.targets) <= self._engine.capacity
-            and self._slots + slots_for(prefix) + slots_for(len(window.own)) <= self._slot_limit
+    def add(self, window: Window) -> list[int] | None:
+        """Return the places of the window's predictions among the pass's, or None if it does not fit."""
+        tokens, targets = window
+        known = self._known(tokens)
+        if window.context < self._cached and self._sequences:
+            known = known[: window.context]  # A cached token has no row to predict from.
+        shared = sum(node in self._donors for node in known)
+        rows, slots, freed = 0, 0, None
+        if shared < len(known) and (finder := self._finders[known[-1]]).shared < len(known) - shared:
+            # It pays for the sequence that shares most to compute its own start, so that it can be the donor.
+            rows, slots = finder.shared, slots_for(len(finder.tokens)) - _own_slots(finder)
+            freed, shared = finder, len(known)
+        rows, slots = rows + len(tokens) - shared, slots + slots_for(len(tokens) - shared)
+        repeated = sum(
+            each in self._predictions for each in zip(known[window.context :], targets, strict=False)
         )
+        if (
+            max(self._rows + rows, len(self._predictions) + len(targets) - repeated) > self._engine.capacity
+            or self._slots + slots > self._slot_limit
+        ):
+            return None
 
-    def add(self, window: Window, result: _Result) -> None:
-        prefix, own, targets = window
-        if prefix and prefix not in self._prefixes:
-            self._add_prefix(prefix)
-        prefix_slot, prefix_row = self._prefixes.get(prefix, (0, 0))
-        if len(targets) > len(own):
-            self._picks.append(prefix_row)
-        if own:
-            self._pieces.append(Piece(own, self._slots, 0, prefix_slot, len(prefix)))
-            self._rows += len(own)
-            self._slots += slots_for(len(own))
-            self._picks += range(self._rows - min(len(own), len(targets)), self._rows)
-        self._targets += targets
-        self._results.append((result, len(targets)))
+        self._rows, self._slots = self._rows + rows, self._slots + slots
+        if not self._sequences and window.context >= _WORTH_KEEPING:
+            self._slot_limit = 2 * self._engine.capacity  # It may be kept, and a kept cache has every layer.
+        if freed:
+            self._make_donor(freed)
+        sequence = _Sequence(tokens, known, self._donors[known[shared - 1]] if shared else None, shared)
+        self._extend(sequence)
+        if not shared:
+            self._make_donor(sequence)
+        places = self._predictions
+        wanted = zip(sequence.nodes[window.context :], targets, strict=True)
+        return [places.setdefault(prediction, len(places)) for prediction in wanted]
 
-    def run(self, following: Window | None = None) -> _Pass:
-        """Fill in the results and return the next pass, which inherits the context if `following` has it."""
-        keep = bool(following and self._keepable and following.prefix == self._keepable)
-        cache = self._cache or (KVCache(self._engine.config, self._slot_limit) if keep else None)
-        if self._pieces:
-            logprobs, top = self._engine.score(self._pieces, self._picks, self._targets, cache)
-            end = 0
-            for result, count in self._results:
-                start, end = end, end + count
-                result.logprobs.extend(logprobs[start:end].tolist())
-                result.top.extend(top[start:end].tolist())
-        return _Pass(self._engine, cache if keep else None)
+    def successor(self, following: Window | None) -> Pass:
+        """The next pass. If `following` has this one's long context, the two get a cache that keeps it."""
+        kept = 0
+        if following and self._sequences and self._slot_limit < self._engine.transient_slots:
+            first = self._sequences[0].nodes
+            known = self._known(following.tokens[: following.context])
+            kept = sum(ours == theirs for ours, theirs in zip(first, known, strict=False))
+        if kept < _WORTH_KEEPING:
+            return Pass(self._engine)
+        self.cache = self.cache or KVCache(self._engine.config, self._slot_limit)
+        return Pass(self._engine, self.cache, kept)
 
-    def _add_prefix(self, prefix: tuple[int, ...]) -> None:
-        cached = 0
-        if not self._pieces and len(prefix) >= _WORTH_KEEPING:
-            self._keepable = prefix
-            self._slot_limit = 2 * self._engine.capacity  # a kept cache has every layer, so it is smaller
-            if self._cache:
-                cached = len(prefix) - 1  # the last row runs again, to predict each text's first token
-        self._pieces.append(Piece(prefix[cached:], self._slots, cached))
-        self._rows += len(prefix) - cached
-        self._prefixes[prefix] = self._slots, self._rows - 1
-        self._slots += slots_for(len(prefix))
+    def layout(self) -> tuple[list[Piece], list[int], list[int]]:
+        """The pieces to run, and the row and the target of each prediction."""
+        pieces, slot, row = [], 0, 0
+        rows: dict[int, int] = {}
+        for sequence in self._sequences:
+            sequence.slot, slot = slot, slot + _own_slots(sequence)
+            cached = self._cached if sequence is self._sequences[0] else 0
+            if own := sequence.tokens[sequence.shared + cached :]:
+                donor_slot = sequence.donor.slot if sequence.donor else 0
+                pieces.append(Piece(own, sequence.slot, cached, donor_slot, sequence.shared))
+                rows.update(zip(sequence.nodes[-len(own) :], range(row, row := row + len(own)), strict=True))
+        return pieces, [rows[node] for node, _ in self._predictions], [each for _, each in self._predictions]
 
-
-class Scheduler(Generic[Label]):
-    """Scores a stream of sequences in order. It reads ahead by one pass at most."""
-
-    def __init__(self, engine: Engine, stride: int) -> None:
-        self._engine, self._stride = engine, stride
-        self._pass = _Pass(engine)
-        self._waiting: deque[tuple[Label, _Result]] = deque()
-
-    def score(
-        self, jobs: Iterable[tuple[Label, list[int], int]]
-    ) -> Iterator[tuple[Label, Floats, list[int]]]:
-        """For each label, sequence and first index to score: the label, log-probabilities and likeliest ids.
-
-        If `jobs` raises an error, the results before it come first.
-        """
-        jobs = iter(jobs)
-        while True:
-            try:
-                label, sequence, first = next(jobs)
-            except StopIteration:
+    def _known(self, tokens: Sequence[int]) -> list[int]:
+        """The nodes of as many of the tokens as the tree has."""
+        nodes, node = [], -1
+        for token in tokens:
+            if (node := self._children.get((node, token), -1)) < 0:
                 break
-            except Exception:
-                yield from self._flush()
-                raise
-            result = _Result([], [])
-            for window in windows(sequence, first, self._engine.config.context_length, self._stride):
-                if not self._pass.fits(window):
-                    yield from self._flush(window)
-                self._pass.add(window, result)
-            self._waiting.append((label, result))
-            if len(self._waiting) > self._engine.capacity:  # empty texts fill no pass
-                yield from self._flush()
-        yield from self._flush()
+            nodes.append(node)
+        return nodes
 
-    def _flush(self, following: Window | None = None) -> Iterator[tuple[Label, Floats, list[int]]]:
-        self._pass = self._pass.run(following)
-        while self._waiting:
-            label, result = self._waiting.popleft()
-            yield label, np.array(result.logprobs, np.float32), result.top
+    def _extend(self, sequence: _Sequence) -> None:
+        """Give a sequence the rest of its nodes, and add it to the pass."""
+        nodes = sequence.nodes
+        for token in sequence.tokens[len(nodes) :]:
+            nodes.append(self._children.setdefault((nodes[-1] if nodes else -1, token), len(self._children)))
+        self._finders += [sequence] * (len(self._children) - len(self._finders))
+        self._sequences.append(sequence)
+
+    def _make_donor(self, sequence: _Sequence) -> None:
+        sequence.donor, sequence.shared = None, 0
+        for node in sequence.nodes:
+            self._donors.setdefault(node, sequence)
+
+
+def _own_slots(sequence: _Sequence) -> int:
+    return slots_for(len(sequence.tokens) - sequence.shared)

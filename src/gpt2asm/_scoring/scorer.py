@@ -2,73 +2,126 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpt2asm._base.arguments import flag, integer, is_series, unexpected
-from gpt2asm._base.errors import Error, InputError, blame
-from gpt2asm._base.weights import Floats, Integers
-from gpt2asm._engine import Engine
+from gpt2asm._base.arguments import flag, integer, series, unexpected
+from gpt2asm._base.errors import Error, InputError, blame, hint
+from gpt2asm._base.weights import Floats, TokenIds
+from gpt2asm._engine import Engine, KVCache, Piece
+from gpt2asm._engine.meter import Measured, Measures
 from gpt2asm._engine.rows import Ids
 from gpt2asm._formats.tokenizer import Tokenizer
-from gpt2asm._scoring.passes import Scheduler
-from gpt2asm._scoring.score import Score, deferred, new_score
-from gpt2asm._scoring.words import score_words
+from gpt2asm._scoring.scheduler import Job, Scheduler
+from gpt2asm._scoring.score import Deferred, Score, new_score
+from gpt2asm._scoring.texts import Joined, Parts, join, runs_on
+from gpt2asm._scoring.words import ScoredText
 
-Text = str | Ids
+Text = str | Parts | Ids
+
+_OF_THE_TEXT = ("words", "spans", "word_tokens", "parts", "part_tokens")
+_RUNS_ON = (
+    "a context and its text have no space between them, so they are read as one word: "
+    'pass separator=" " (--separator " ") to add one, or separator="" if that is meant'
+)
+
+
+class _Context(NamedTuple):
+    text: str  # It is empty if the context was given as ids.
+    ids: Ids
 
 
 class _Item(NamedTuple):
     """What a text's score needs besides the results of its passes."""
 
-    text: str | None  # None if it was given as ids
-    ids: list[int]
-    scored: list[int]
-    unscored: int  # 1 if nothing comes before the first token
+    joined: Joined | None  # None if it was given as ids.
+    ids: TokenIds  # The text's, and any closing end-of-text.
+    skipped: int  # 1 if nothing comes before the first of them.
+    runs_on: bool
 
 
 class Scorer:
-    """Scores texts with one set of options, which it checks at once."""
+    """Scores texts with one set of options, which it checks at once. docs/scoring.md describes them."""
 
     def __init__(
         self,
         engine: Engine,
-        to_ids: Callable[[str, Text], list[int]],
+        to_ids: Callable[[str, str | Ids], Ids],
         tokenizer: Callable[[], Tokenizer],
-        context: Text | None,
-        bos: bool | None,
-        eos: bool,
-        stride: int | None,
+        *,
+        context: Text | None = None,
+        bos: bool | None = None,
+        eos: bool = False,
+        stride: int | None = None,
+        separator: str | None = None,
+        word_correction: bool = False,
+        entropy: bool = False,
+        ranks: bool = False,
+        top_k: int | None = None,
     ) -> None:
         self._engine, self._to_ids, self._tokenizer = engine, to_ids, tokenizer
-        window = engine.config.context_length
+        config = engine.config
+        window = config.context_length
         self._stride = max(window // 2, 1) if stride is None else integer("stride", stride, 1, window)
-        self._context = None if context is None else to_ids("context", context)
+        if not isinstance(separator, str | None):
+            raise unexpected("separator", "a string or None", separator)
+        self._separator, self._hinted = separator, False
+        self._context = None if context is None else self._read_context(context)
         self._bos = None if bos is None else flag("bos", bos)
-        self._ending = [engine.config.eot_token] if flag("eos", eos) else []
+        self._eos = flag("eos", eos)
+        self._measures = Measures(
+            flag("entropy", entropy),
+            flag("ranks", ranks),
+            0 if top_k is None else min(integer("top_k", top_k, 1), config.vocab_size),
+            flag("word_correction", word_correction),
+        )
+        self._sets = self._boundary_sets() if word_correction else None
 
     def one(self, text: Text) -> Score:
         """Score a text."""
-        (result,) = Scheduler[_Item](self._engine, self._stride).score([self._job(self._context, text)])
+        (result,) = self._scheduler().score([self._job(self._context, text)])
         return self._finish(*result)
 
     def many(self, texts: Iterable[Text | tuple[Text | None, Text]]) -> Generator[Score, None, None]:
         """Score texts and (context, text) pairs as they are asked for."""
-        if not is_series(texts):
-            raise unexpected("texts", "a list or other iterable of texts", texts)
-        return self._scores(texts)
+        if isinstance(texts, Parts):
+            raise unexpected("texts", "a list of texts, such as [Parts(...)]", texts)
+        return self._scores(series("texts", texts, "a list or other iterable of texts"))
 
-    def _scores(self, texts: Iterable[Text | tuple[Text | None, Text]]) -> Generator[Score, None, None]:
-        for index, result in enumerate(Scheduler[_Item](self._engine, self._stride).score(self._jobs(texts))):
+    def following(self, text: Text) -> Score:
+        """Score an end-of-text after a text, and nothing else. It needs the option `eos`."""
+        item, (sequence, first) = self._job(None, text)
+        if len(sequence) <= first:
+            raise InputError("with an empty text and bos=False, there is nothing to predict from")
+        last = _Item(None, item.ids[-1:], 0, False), Job(sequence, len(sequence) - 1)
+        (result,) = self._scheduler().score([last])
+        return self._finish(*result)
+
+    def _scheduler(self) -> Scheduler[_Item]:
+        def run(pieces: Sequence[Piece], picks: Ids, targets: Ids, cache: KVCache | None) -> Measured:
+            return self._engine.measure(pieces, picks, targets, cache, self._measures, self._sets)
+
+        return Scheduler(self._engine, self._stride, run)
+
+    def _boundary_sets(self) -> Floats:
+        """The ids that start with a space, and those that do not. Both include end-of-text."""
+        config, spaced = self._engine.config, self._tokenizer().spaced
+        sets = np.zeros((2, config.vocab_size), np.float32)
+        sets[:, : len(spaced)] = spaced, ~spaced
+        sets[:, config.eot_token] = 1
+        return sets
+
+    def _scores(self, texts: Iterable[Any]) -> Generator[Score, None, None]:
+        for index, result in enumerate(self._scheduler().score(self._jobs(texts))):
             try:
                 score = self._finish(*result)
             except Error as error:
                 raise blame(error, "texts", index) from error
             yield score
 
-    def _jobs(self, texts: Iterable[Any]) -> Iterator[tuple[_Item, list[int], int]]:
+    def _jobs(self, texts: Iterable[Any]) -> Iterator[tuple[_Item, Job]]:
         for index, item in enumerate(texts):
             try:
                 if not _is_pair(item):
@@ -76,44 +129,65 @@ class Scorer:
                 elif not isinstance(item, tuple):
                     raise InputError("a (context, text) pair must be a tuple, not a list")
                 elif self._context is None:
-                    job = self._job(None if item[0] is None else self._to_ids("context", item[0]), item[1])
+                    job = self._job(None if item[0] is None else self._read_context(item[0]), item[1])
                 else:
                     raise InputError("a (context, text) pair has its own context: leave out context=")
             except Error as error:
                 raise blame(error, "texts", index) from error
             yield job
 
-    def _job(self, context: list[int] | None, text: Text) -> tuple[_Item, list[int], int]:
-        given = context or []
-        starts_with_bos = not given if self._bos is None else self._bos  # By default a context replaces it.
-        if starts_with_bos:
-            given = [self._engine.config.eot_token, *given]
-        ids = self._to_ids("text", text)
-        sequence, first = [*given, *ids, *self._ending], max(len(given), 1)
-        item = _Item(text if isinstance(text, str) else None, ids, sequence[first:], first - len(given))
-        return item, sequence, first
+    def _read_context(self, context: Text) -> _Context:
+        if not isinstance(context, str | Parts):
+            return _Context("", self._to_ids("context", context))
+        text = join(context, self._separator).text
+        text = text.rstrip() if self._separator else text
+        return _Context(text, self._to_ids("context", text))
 
-    def _finish(self, item: _Item, logprobs: Floats, top: list[int]) -> Score:
-        if not np.isfinite(logprobs).all():
+    def _job(self, context: _Context | None, text: Text) -> tuple[_Item, Job]:
+        before, given = context or _Context("", [])
+        eot, follows = [self._engine.config.eot_token], len(given) > 0
+        joined, run_on = None, False
+        if isinstance(text, str | Parts):
+            joined = join(text, self._separator, after_context=follows)
+            own = [self._to_ids("text", joined.encoded)]
+            run_on = bool(before[-1:].strip() and joined.encoded[:1].strip())
+            if self._separator is None and not self._hinted and runs_on(before, joined.encoded):
+                self._hinted = True
+                hint(_RUNS_ON)
+        else:
+            own = [self._to_ids("text", text)]
+            if self._separator and follows and len(own[0]):
+                own.insert(0, self._to_ids("separator", self._separator))
+        start = eot if (not follows if self._bos is None else self._bos) else []
+        # The word correction needs the prediction after the last token, whether or not that is scored.
+        looks_on = bool(self._measures.sets and joined and not self._eos)
+        pieces = [start, given, *own, eot * (self._eos or looks_on)]
+        sequence = np.concatenate([np.asarray(piece, np.int32) for piece in pieces])
+        lead = len(start) + len(given)
+        item = _Item(joined, sequence[lead : len(sequence) - looks_on], int(not lead), run_on)
+        return item, Job(sequence, max(lead, 1))
+
+    def _finish(self, item: _Item, measured: Measured) -> Score:
+        joined, ids, skipped, run_on = item
+        measured = measured or self._measures.nothing()
+        if not np.isfinite(measured["logprobs"]).all():
             raise self._engine.overflow_error()
-        text, ids, skipped = item.text, np.array(item.ids, np.int32), item.unscored
-        known = {"tokens": item.scored, "logprobs": logprobs, "top": top}
-        unscored = item.ids[0] if skipped and item.ids else None
-        if text is None:
-            return new_score(**known, words=None, unscored=unscored)
-        tokenizer, kept = self._tokenizer() if text else None, logprobs.copy()
-
-        def spans() -> Integers:
-            """Those of the scored tokens. A closing end-of-text has an empty span at the text's end."""
-            own = tokenizer.spans(text, ids.tolist()) if tokenizer else np.empty((0, 2), np.int64)
-            return np.concatenate([own, [[len(text)] * 2]])[skipped:][: len(kept)]
-
-        words = deferred(lambda: score_words(text, spans()[:, 0], kept))
-        return new_score(**known, words=words, spans=deferred(spans), unscored=unscored)
+        boundaries, tokens = measured.pop("sets", None), ids[skipped:]
+        found: dict[str, Any] = {name: values[: len(tokens)] for name, values in measured.items()}
+        attributes = {"tokens": tokens, "logprobs": None, "top": None, "words": None} | found
+        for name in "tokens", "top":  # As lists, these would be most of a long text's memory.
+            attributes[name] = Deferred(attributes[name], "tolist")
+        if skipped and len(ids) > self._eos:
+            attributes["unscored"] = int(ids[0])
+        if joined:
+            tokenizer, logprobs = self._tokenizer() if joined.encoded else None, found["logprobs"].copy()
+            text = ScoredText(joined, tokenizer, ids, self._eos, skipped, logprobs, run_on, boundaries)
+            attributes |= dict.fromkeys(_OF_THE_TEXT, Deferred(text))
+        return new_score(**attributes)
 
 
 def _is_pair(item: object) -> bool:
-    """Two ids are a text."""
+    """Whether an item is a context and a text. Two ids are a text."""
     return (
         isinstance(item, tuple | list) and len(item) == 2 and any(isinstance(part, Iterable) for part in item)
     )

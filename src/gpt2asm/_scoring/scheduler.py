@@ -1,0 +1,83 @@
+"""Cuts a stream of sequences into windows, and runs them a pass at a time."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from gpt2asm._base.weights import TokenIds
+from gpt2asm._engine import Engine, KVCache, Piece
+from gpt2asm._engine.meter import Measured
+from gpt2asm._scoring.passes import Pass, Window
+
+Label = TypeVar("Label")
+Run = Callable[[Sequence[Piece], list[int], list[int], KVCache | None], Measured]
+
+
+class Job(NamedTuple):
+    """A sequence whose tokens are to be scored from the one at `first`, which is at least 1."""
+
+    sequence: TokenIds
+    first: int
+
+    def windows(self, size: int, stride: int) -> Iterator[Window]:
+        """Windows start at multiples of `stride` and read `size` tokens.
+
+        A token goes to the earliest that can predict it, which is the one that gives it the most context.
+        """
+        sequence, first = self
+        for start in range(0, len(sequence), stride):
+            if first < (stop := min(start + size + 1, len(sequence))):
+                yield Window(sequence[start : stop - 1].tolist(), sequence[first:stop].tolist())
+                first = stop
+
+
+class Scheduler(Generic[Label]):
+    """Scores a stream of sequences in order. It reads ahead by one pass at most."""
+
+    def __init__(self, engine: Engine, stride: int, run: Run) -> None:
+        self._engine, self._stride, self._run = engine, stride, run
+        self._pass = Pass(engine)
+        self._windows: list[
+            tuple[list[Measured], list[int]]
+        ] = []  # Where each one's results go and come from.
+        self._waiting: deque[tuple[Label, list[Measured]]] = deque()
+
+    def score(self, jobs: Iterable[tuple[Label, Job]]) -> Iterator[tuple[Label, Measured]]:
+        """Yield each label with its job's results, which are empty if it has nothing to score.
+
+        If `jobs` raises an error, the results before it come first.
+        """
+        jobs = iter(jobs)
+        while True:
+            try:
+                label, job = next(jobs)
+            except StopIteration:
+                break
+            except Exception:
+                yield from self._flush()
+                raise
+            results: list[Measured] = []
+            for window in job.windows(self._engine.config.context_length, self._stride):
+                while (places := self._pass.add(window)) is None:  # Any window fits an empty pass.
+                    yield from self._flush(window)
+                self._windows.append((results, places))
+            self._waiting.append((label, results))
+            if len(self._waiting) > self._engine.capacity:  # Empty and repeated texts fill no pass.
+                yield from self._flush()
+        yield from self._flush()
+
+    def _flush(self, following: Window | None = None) -> Iterator[tuple[Label, Measured]]:
+        full, self._pass = self._pass, self._pass.successor(following)
+        if self._windows:
+            measured = self._run(*full.layout(), full.cache)
+            for results, places in self._windows:
+                results.append({name: values.take(places, axis=0) for name, values in measured.items()})
+            self._windows = []
+        while self._waiting:
+            label, results = self._waiting.popleft()
+            names = list(results[0]) if results else []
+            yield label, {name: np.concatenate([each.pop(name) for each in results]) for name in names}
