@@ -79,7 +79,7 @@ def test_every_measure_agrees_with_the_logits(larger, precision, stride, eos):
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_every_measure_of_the_real_model_across_a_windows_edge(precision):
     with gpt2asm.load("gpt2", precision=precision) as model:
-        text = " ".join([TEXT] * 38)
+        text = " ".join([TEXT] * 41)
         assert 1024 < len(model.encode(text)) < 1200
         check_against_logits(model, text, 1000, eos=False)
 
