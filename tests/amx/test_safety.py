@@ -172,7 +172,7 @@ def test_check_covers_the_unit(unit, monkeypatch, capsys):
     answer(monkeypatch, None)
     monkeypatch.setattr("gpt2asm._check.answers.all_cases", lambda _: [])
     assert main(["check"]) == 0
-    count = 8 if HAS_FHM else 3
+    count = 10 if HAS_FHM else 4
     assert capsys.readouterr().out.endswith(f"apple-amx: {count} of {count} answers right\n")
 
 

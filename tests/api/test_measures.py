@@ -76,9 +76,9 @@ def test_every_measure_agrees_with_the_logits(larger, precision, stride, eos):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("precision", ["fp32", "int8"])
-def test_every_measure_of_the_real_model_across_a_windows_edge(precision):
-    with gpt2asm.load("gpt2", precision=precision) as model:
+def test_every_measure_of_the_real_model_across_a_windows_edge():
+    """In int8, whose offset near -100 makes ties of logits that differ."""
+    with gpt2asm.load("gpt2", precision="int8") as model:
         text = " ".join([TEXT] * 41)
         assert 1024 < len(model.encode(text)) < 1200
         check_against_logits(model, text, 1000, eos=False)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from gpt2asm._check import answers, linear
 from gpt2asm._check.answers import Failure
 from gpt2asm._check.case import Case
+from gpt2asm._check.measures import TargetLogit
 from gpt2asm._check.rig import Rig
 from gpt2asm._check.whole_pass import WholePass
 from gpt2asm._engine import Backend
@@ -41,8 +42,9 @@ def differences(unit: Backend, cases: Iterable[Compared]) -> Iterator[Failure]:
 
 
 def known_cases(unit: Backend) -> list[Case]:
-    """A whole pass in each precision. With no mix, its known answers are those of fp32 and wide fp16."""
-    return [WholePass(scheme, rows=37, threads=3) for scheme in runnable(unit).values()]
+    """Cases that the unit takes part in. With no mix, their answers are those of fp32 and wide fp16."""
+    schemes = runnable(unit).values()
+    return [*(WholePass(scheme, rows=37, threads=3) for scheme in schemes), *map(TargetLogit, schemes)]
 
 
 def few_row_cases() -> list[Case]:
