@@ -12,7 +12,7 @@ import tiktoken  # noqa: F401  # a child that was forked during another thread's
 
 from gpt2asm._base.arguments import integer, is_series, listed, series, token_ids, unexpected
 from gpt2asm._base.errors import InputError
-from gpt2asm._base.weights import Config, Floats
+from gpt2asm._base.weights import Config, Floats, TokenIds
 from gpt2asm._engine import Engine, Piece
 from gpt2asm._engine.rows import Ids
 from gpt2asm._formats.tokenizer import LLMC_FILENAME, Tokenizer
@@ -24,7 +24,7 @@ from gpt2asm._host.float_mode import each_in_default_mode, in_default_mode
 from gpt2asm._host.locks import renew_property_locks
 from gpt2asm._scoring.score import Candidate, Score
 from gpt2asm._scoring.scorer import Scorer, Text
-from gpt2asm._scoring.texts import Parts, join
+from gpt2asm._scoring.texts import Parts, join, several
 
 os.register_at_fork(after_in_child=lambda: renew_property_locks(Tokenizer))
 
@@ -238,7 +238,7 @@ class Model:
             Sampling.of(temperature, top_k, top_p),
             Stopping.of(max_tokens, stop, stop_at_eot),
         )
-        prompts = series("prompts", prompts, "a list of prompts")
+        prompts = several("prompts", prompts, "a list of prompts")
         decoder, first = self._decoder(sampling, stopping, needs_text=bool(stopping.stop)), choose_seed(seed)
         # Ids are copied as they come, since an iterator may reuse its buffer. Texts can wait.
         given = (p if isinstance(p, str) else self._ids(f"prompts[{i}]", p) for i, p in enumerate(prompts))
@@ -327,17 +327,19 @@ class Model:
         return tokenizer
 
     def _scorer(self, **options: Any) -> Scorer:
-        return Scorer(self._engine(), self._ids, self._tokenizer, **options)
+        return Scorer(self._engine(), self._compact_ids, self._tokenizer, **options)
 
     def _ids(self, name: str, value: Text) -> list[int]:
+        ids = self._compact_ids(name, value)
+        return ids if isinstance(ids, list) else ids.tolist()
+
+    def _compact_ids(self, name: str, value: Text) -> list[int] | TokenIds:
         if isinstance(value, Parts):
             value = join(value, None).text
         if isinstance(value, str):
             subject = name if name.endswith("]") else f"the {name}"
-            value = self._tokenizer().encode(value, subject) if value else []
-        elif not is_series(value):
-            raise unexpected(name, "a string or token ids", value)
-        return token_ids(name, value, self.config.vocab_size)
+            return self._tokenizer().encode_array(value, subject) if value else []
+        return token_ids(name, series(name, value, "a string or token ids"), self.config.vocab_size)
 
     def _continue(
         self, prompt: str | Ids, seed: int | None, sampling: Sampling, stopping: Stopping, *, needs_text: bool

@@ -31,7 +31,9 @@ def test_a_separator_is_scored_with_what_follows_it(model):
     score = model.score("b", context="a", separator="\n\n")
     assert same(score, model.score("\n\nb", context="a"))
     assert score.words == [gpt2asm.Word("b", 0, 1, score.logprob)]
-    assert same(score, model.score([98], context=[97], separator="\n\n"))
+    assert same(score, model.score("b", context=[97], separator="\n\n"))
+    with pytest.raises(gpt2asm.Error, match="the text is ids"):
+        model.score([98], context="a", separator=" ")
 
 
 @pytest.mark.parametrize("context", [None, "", "  ", []])
@@ -109,7 +111,9 @@ def test_no_correction_applies_where_a_part_begins_inside_a_word(model):
     _, middle, last = logprobs(["so", "?", "!"])
     assert middle == model.score(Parts(["so", "?", "!"])).parts[1].logprob
     assert sum(logprobs(["so", "?", "!"])) == pytest.approx(logprobs(["so?!"])[0])
-    assert logprobs(["!"], context="so?", bos=True) == [last]
+    for context in "so?", model.encode("so?"):
+        assert logprobs(["!"], context=context, bos=True) == [last]
+        assert model.score("!", context=context, bos=True, word_correction=True).words[0].logprob == last
 
 
 def test_parts_may_stand_for_any_text(model):
@@ -153,5 +157,6 @@ def test_a_table_is_refused(model, method):
 
 
 def test_parts_are_not_taken_for_many_texts(model):
-    with pytest.raises(gpt2asm.Error, match=r"\[Parts"):
-        model.score_many(Parts(["a", "b"]))
+    for method in model.score_many, model.generate_many:
+        with pytest.raises(gpt2asm.Error, match=r"\[Parts"):
+            method(Parts(["a", "b"]))

@@ -18,10 +18,11 @@ from numpy.typing import NDArray
 
 from gpt2asm._base.errors import FileError, FormatError, InputError
 from gpt2asm._base.files import file_errors, not_a_stand_in, read_json, read_text
-from gpt2asm._base.limits import DIMENSIONS, LONGEST_TEXT, small_file
-from gpt2asm._base.weights import Integers
+from gpt2asm._base.limits import DIMENSIONS, small_file
+from gpt2asm._base.weights import Integers, TokenIds
 from gpt2asm._formats import hub
 from gpt2asm._formats.llmc_header import HEADER_BYTES, Kind, kind_of, pack_header, read_header
+from gpt2asm._formats.slicing import GPT2_CUT, check_text, slices
 
 if TYPE_CHECKING:
     import tiktoken
@@ -33,9 +34,6 @@ _EOT_TEXT = "<|endoftext|>"
 
 # GPT-2's rule for cutting a text into the pieces that are merged separately.
 _PIECE = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-# In a run of white space, the look-ahead above keeps a stack entry for each character. tiktoken aborts at a
-# million entries, so a very long run is refused first.
-_LONGEST_SPACE = 500_000
 
 # Hugging Face's files spell a visible Latin-1 byte as itself, and the other bytes, in order, from U+0100 on.
 _INVISIBLE = bytes([*range(0x21), *range(0x7F, 0xA1), 0xAD])
@@ -61,12 +59,17 @@ class Tokenizer:
 
     def encode(self, text: str, name: str = "the text") -> list[int]:
         """Return the ids of a text. No token is added, and a typed `<|endoftext|>` is ordinary text."""
-        self._check(text, name)
-        parts = self._added_pattern.split(text) if self.added else [text]
-        ids = self._merge(parts[0])
-        for token, part in zip(parts[1::2], parts[2::2], strict=True):
-            ids += [self.added[token], *self._merge(part)]
+        ids: list[int] = self.encode_array(text, name).tolist()
         return ids
+
+    def encode_array(self, text: str, name: str = "the text") -> TokenIds:
+        """As `encode`, in a fraction of the memory."""
+        check_text(text, name)
+        parts = self._added_pattern.split(text) if self.added else [text]
+        runs = [self._merge(parts[0], name)]
+        for token, part in zip(parts[1::2], parts[2::2], strict=True):
+            runs += [np.array([self.added[token]], np.int32), self._merge(part, name)]
+        return np.concatenate(runs)
 
     def token_bytes(self, token: int) -> bytes:
         """Return a token's bytes, which may start or end inside a character."""
@@ -108,29 +111,19 @@ class Tokenizer:
         header = pack_header(Kind.TOKENIZER, 2, self.size, eot_token)
         return header + b"".join(bytes([len(data)]) + data for data in self.tokens)
 
-    def _check(self, text: str, name: str) -> None:
-        if not isinstance(text, str):
-            raise InputError(f"expected a string to encode, got {type(text).__name__}")
-        if len(text) > LONGEST_TEXT:
-            raise InputError(f"{name} has {len(text):,} characters, but the limit is {LONGEST_TEXT:,}")
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise InputError(
-                f"{name} is not valid Unicode: it has a lone surrogate, {text[error.start]!r}, "
-                f"at character {error.start}"
-            ) from None
-        if len(text) > _LONGEST_SPACE and re.search(rf"(?<!\s)\s{{{_LONGEST_SPACE + 1}}}", text):
-            raise InputError(f"{name} has more than {_LONGEST_SPACE:,} white-space characters in a row")
-
-    def _merge(self, text: str) -> list[int]:
+    def _merge(self, text: str, name: str) -> TokenIds:
         if not text:
-            return []
+            return np.empty(0, np.int32)
         if self.add_prefix_space and not text.startswith(" "):
             text = " " + text
         if self._missing_bytes and (missing := self._missing_bytes.intersection(text.encode())):
             raise InputError(f"{self.path} has no token for the byte {min(missing):#04x} in this text")
-        return [self.ranked[rank] for rank in self._encoding.encode_ordinary(text)]
+        ranks = (self._encoding.encode_ordinary(text[each]) for each in slices(text, name, GPT2_CUT))
+        return np.concatenate([self._ids_by_rank[each] for each in ranks])
+
+    @cached_property
+    def _ids_by_rank(self) -> TokenIds:
+        return np.array(self.ranked, np.int32)
 
     @cached_property
     def _ranks(self) -> dict[bytes, int]:

@@ -71,6 +71,7 @@ class Pass:
         )
         if (
             max(self._rows + rows, len(self._predictions) + len(targets) - repeated) > self._engine.capacity
+            or len(self._sequences) == self._engine.capacity
             or self._slots + slots > self._slot_limit
         ):
             return None

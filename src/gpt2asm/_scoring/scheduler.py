@@ -35,16 +35,30 @@ class Job(NamedTuple):
                 first = stop
 
 
+class _Results:
+    """The results of one job, which come a window at a time."""
+
+    def __init__(self, count: int) -> None:
+        self.arrays: Measured = {}
+        self._count, self._filled = count, 0
+
+    def extend(self, measured: Measured, places: list[int]) -> None:
+        """Take the next ones from those places in a pass's results."""
+        start, self._filled = self._filled, self._filled + len(places)
+        for name, values in measured.items():
+            if not start:
+                self.arrays[name] = np.empty((self._count, *values.shape[1:]), values.dtype)
+            self.arrays[name][start : self._filled] = values[places]
+
+
 class Scheduler(Generic[Label]):
     """Scores a stream of sequences in order. It reads ahead by one pass at most."""
 
     def __init__(self, engine: Engine, stride: int, run: Run) -> None:
         self._engine, self._stride, self._run = engine, stride, run
         self._pass = Pass(engine)
-        self._windows: list[
-            tuple[list[Measured], list[int]]
-        ] = []  # Where each one's results go and come from.
-        self._waiting: deque[tuple[Label, list[Measured]]] = deque()
+        self._windows: list[tuple[_Results, list[int]]] = []  # Each one's job, and its places in the pass.
+        self._waiting: deque[tuple[Label, _Results]] = deque()
 
     def score(self, jobs: Iterable[tuple[Label, Job]]) -> Iterator[tuple[Label, Measured]]:
         """Yield each label with its job's results, which are empty if it has nothing to score.
@@ -60,7 +74,7 @@ class Scheduler(Generic[Label]):
             except Exception:
                 yield from self._flush()
                 raise
-            results: list[Measured] = []
+            results = _Results(len(job.sequence) - job.first)
             for window in job.windows(self._engine.config.context_length, self._stride):
                 while (places := self._pass.add(window)) is None:  # Any window fits an empty pass.
                     yield from self._flush(window)
@@ -75,9 +89,8 @@ class Scheduler(Generic[Label]):
         if self._windows:
             measured = self._run(*full.layout(), full.cache)
             for results, places in self._windows:
-                results.append({name: values.take(places, axis=0) for name, values in measured.items()})
+                results.extend(measured, places)
             self._windows = []
         while self._waiting:
             label, results = self._waiting.popleft()
-            names = list(results[0]) if results else []
-            yield label, {name: np.concatenate([each.pop(name) for each in results]) for name in names}
+            yield label, results.arrays

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpt2asm._base.arguments import flag, integer, series, unexpected
+from gpt2asm._base.arguments import flag, integer, unexpected
 from gpt2asm._base.errors import Error, InputError, blame, hint
 from gpt2asm._base.weights import Floats, TokenIds
 from gpt2asm._engine import Engine, KVCache, Piece
@@ -16,7 +16,7 @@ from gpt2asm._engine.rows import Ids
 from gpt2asm._formats.tokenizer import Tokenizer
 from gpt2asm._scoring.scheduler import Job, Scheduler
 from gpt2asm._scoring.score import Deferred, Score, new_score
-from gpt2asm._scoring.texts import Joined, Parts, join, runs_on
+from gpt2asm._scoring.texts import Joined, Parts, join, runs_on, several
 from gpt2asm._scoring.words import ScoredText
 
 Text = str | Parts | Ids
@@ -86,9 +86,7 @@ class Scorer:
 
     def many(self, texts: Iterable[Text | tuple[Text | None, Text]]) -> Generator[Score, None, None]:
         """Score texts and (context, text) pairs as they are asked for."""
-        if isinstance(texts, Parts):
-            raise unexpected("texts", "a list of texts, such as [Parts(...)]", texts)
-        return self._scores(series("texts", texts, "a list or other iterable of texts"))
+        return self._scores(several("texts", texts, "a list or other iterable of texts"))
 
     def following(self, text: Text) -> Score:
         """Score an end-of-text after a text, and nothing else. It needs the option `eos`."""
@@ -149,23 +147,29 @@ class Scorer:
         joined, run_on = None, False
         if isinstance(text, str | Parts):
             joined = join(text, self._separator, after_context=follows)
-            own = [self._to_ids("text", joined.encoded)]
-            run_on = bool(before[-1:].strip() and joined.encoded[:1].strip())
+            own = self._to_ids("text", joined.encoded)
+            run_on = self._measures.sets and follows and self._is_one_word(int(given[-1]), joined.encoded)
             if self._separator is None and not self._hinted and runs_on(before, joined.encoded):
                 self._hinted = True
                 hint(_RUNS_ON)
         else:
-            own = [self._to_ids("text", text)]
-            if self._separator and follows and len(own[0]):
-                own.insert(0, self._to_ids("separator", self._separator))
+            own = self._to_ids("text", text)
+            if self._separator and follows:
+                raise InputError("a separator goes before a string, but the text is ids: leave it out")
         start = eot if (not follows if self._bos is None else self._bos) else []
         # The word correction needs the prediction after the last token, whether or not that is scored.
         looks_on = bool(self._measures.sets and joined and not self._eos)
-        pieces = [start, given, *own, eot * (self._eos or looks_on)]
+        pieces = [start, given, own, eot * (self._eos or looks_on)]
         sequence = np.concatenate([np.asarray(piece, np.int32) for piece in pieces])
         lead = len(start) + len(given)
         item = _Item(joined, sequence[lead : len(sequence) - looks_on], int(not lead), run_on)
         return item, Job(sequence, max(lead, 1))
+
+    def _is_one_word(self, last: int, text: str) -> bool:
+        """Whether a text starts inside the word of its context's last token."""
+        if last == self._engine.config.eot_token or last >= self._tokenizer().size:
+            return False
+        return not self._tokenizer().token_bytes(last)[-1:].isspace() and not text[:1].isspace()
 
     def _finish(self, item: _Item, measured: Measured) -> Score:
         joined, ids, skipped, run_on = item

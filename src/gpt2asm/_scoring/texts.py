@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from gpt2asm._base.arguments import brief, listed, series
+from gpt2asm._base.arguments import brief, listed, series, unexpected
 from gpt2asm._base.errors import InputError, blame
 from gpt2asm._base.public import public
 
@@ -66,6 +66,13 @@ def join(given: str | Parts, separator: str | None, *, after_context: bool = Fal
     if not (after_context and separator):
         return Joined(text, text, parts)
     return Joined(text, separator + rest if (rest := text.lstrip()) else "", parts)
+
+
+def several(name: str, texts: object, expected: str) -> Iterable[Any]:
+    """An argument that holds many texts. Parts are one text, though they are iterable."""
+    if isinstance(texts, Parts):
+        raise unexpected(name, f"{expected}, such as [Parts(...)]", texts)
+    return series(name, texts, expected)
 
 
 def runs_on(context: str, text: str) -> bool:

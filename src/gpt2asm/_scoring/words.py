@@ -50,7 +50,10 @@ class ScoredText:
 
     def words(self) -> list[Word]:
         places, cuts = self._words()
-        return [self._word(place, *tokens) for place, tokens in zip(places, pairwise(cuts), strict=False)]
+        return [
+            self._word(place, first, stop, opens=first > 0 or not self.runs_on)
+            for place, (first, stop) in zip(places, pairwise(cuts), strict=False)
+        ]
 
     def word_tokens(self) -> list[range]:
         places, cuts = self._words()
