@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from gpt2asm._base.errors import FormatError, InputError
 from gpt2asm._base.files import expand_home
@@ -71,7 +72,11 @@ def open_model(
         _check_fit(beside := open_tokenizer(place), checkpoint)
         return beside
 
-    tokens = choose_calibration(calibration, checkpoint.config, find_tokenizer) if calibrates else None
+    tokens = None
+    if calibrates:
+        has_tokenizer = chosen or checkpoint.tokenizer_source
+        read_tokenizer = cast("Callable[[], Tokenizer]", find_tokenizer) if has_tokenizer else None
+        tokens = choose_calibration(calibration, checkpoint.config, read_tokenizer)
     packed = packed_model(checkpoint, precision, backend, settings.threads, tokens)
     engine = Engine(packed, Runtime(backend, settings.threads))
     load_again = functools.partial(

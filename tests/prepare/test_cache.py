@@ -142,11 +142,11 @@ def test_two_writers_do_not_disturb_each_other(folder):
         assert builds()
         assert len(list(folder.glob("*.partial"))) == 1
 
-    assert _cache.arrays(KEY._replace(identity="second"), build)["mine"].tolist() == [1, 1, 1]
-    assert len(list(folder.iterdir())) == 1
+    assert _cache.arrays(KEY._replace(source="other"), build)["mine"].tolist() == [1, 1, 1]
+    assert len(list(folder.iterdir())) == 2
 
 
-def paused_writer(checkpoint):
+def paused_writer(checkpoint, patience=600):
     """A process that has written half of the checkpoint's entry. Given a line, it prints a logit."""
     script = """
 import sys, gpt2asm
@@ -155,6 +155,7 @@ from gpt2asm._cache import store
 from pytest import MonkeyPatch
 patch = MonkeyPatch().setattr  # This fails if the attribute does not exist.
 patch("gpt2asm._cache.entry.HUGE_PAGE", 4096)  # A tiny entry is then written bit by bit.
+patch("gpt2asm._cache.turns._PATIENCE_SECONDS", float(sys.argv[2]))
 def recording(file, *arguments, write=store.write):
     global entry_file
     entry_file = file
@@ -170,7 +171,7 @@ patch(store, "write", recording)
 patch(packing, "packed_tensors", pausing)
 print(gpt2asm.load(sys.argv[1], threads=1).logits([1]).tobytes().hex())
 """
-    command = [sys.executable, "-c", script, checkpoint]
+    command = [sys.executable, "-c", script, checkpoint, str(patience)]
     process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     assert process.stdout.readline() == "half\n"
     return process
@@ -185,7 +186,7 @@ def logits(checkpoint):
 def test_a_kill_in_mid_write_leaves_no_entry_and_is_cleared_up(checkpoint, model, folder):
     with paused_writer(checkpoint) as writer:
         writer.kill()
-    [leftover] = folder.iterdir()
+    [leftover] = folder.glob("*.partial")
     written = (leftover / "data").read_bytes()
     assert (len(written) > 10_000, _cache.entries()) == (True, [])
     assert logits(checkpoint) == model.logits([1]).tobytes()
@@ -207,7 +208,6 @@ def test_a_leftover_without_a_lock_goes_after_a_day(folder):
     assert set(folder.iterdir()) == {new_file, new_folder}
 
 
-@pytest.mark.filterwarnings("ignore:.*flock")  # Newer versions of filelock say that they do without it.
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
 def test_writers_need_no_locks_from_the_file_system(folder, monkeypatch, code):
     def fail(*_):
@@ -235,9 +235,9 @@ def test_a_warm_start_imports_no_library_that_it_does_not_use(checkpoint):
 
 
 @pytest.mark.portable
-def test_two_processes_pack_at_once(checkpoint, model, folder):
+def test_a_process_that_has_waited_too_long_packs_too(checkpoint, model, folder):
     expected = model.logits([1]).tobytes()
-    with paused_writer(checkpoint) as first, paused_writer(checkpoint) as second:
+    with paused_writer(checkpoint) as first, paused_writer(checkpoint, patience=0.1) as second:
         assert len(list(folder.glob("*.partial"))) == 2
         assert [bytes.fromhex(writer.communicate("\n")[0]) for writer in (first, second)] == [expected] * 2
     assert (len(list(folder.iterdir())), _cache.verify(), logits(checkpoint)) == (1, [], expected)

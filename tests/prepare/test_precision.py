@@ -194,7 +194,7 @@ def test_statistics_outlive_the_layout_and_a_warm_load_does_no_work(checkpoint, 
     assert packed.description == f"{checkpoint} (int8, layout {layout}, calibrated on the built-in text)"
     assert statistics.description == f"{checkpoint} (statistics from the built-in text)"
     packed.path.unlink()
-    monkeypatch.delattr(packing, "pack")
+    monkeypatch.delattr(packing, "measure")
     assert (int8_bits(checkpoint), len(passes)) == (cold, 1)
     monkeypatch.delattr(packing, "packed_tensors")
     monkeypatch.delattr(Tokenizer, "encode")

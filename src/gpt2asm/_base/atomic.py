@@ -65,5 +65,5 @@ def _locked(partial: Path) -> Iterator[None]:
     """Hold a folder's lock, or raise one of `_NO_LOCK` without waiting."""
     from filelock import FileLock  # It is slow to import, and a warm start writes nothing.
 
-    with FileLock(partial / "lock", timeout=0):
+    with FileLock(partial / "lock", timeout=0, fallback_to_soft=False):
         yield

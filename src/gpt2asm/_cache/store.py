@@ -14,12 +14,14 @@ from gpt2asm._base.errors import FileError
 from gpt2asm._base.files import expand_home, file_errors
 from gpt2asm._base.version import __version__
 from gpt2asm._cache.entry import Array, Entry, write
+from gpt2asm._cache.turns import remove_if_free, turn
 from gpt2asm._host.memory import allocate
 
 Build = Callable[[], Iterable[tuple[str, Array]]]
 
 _DIGITS = 32
 _ENTRIES = "[0-9a-f]" * _DIGITS + ".gpt2asm"
+_LOCKS = f".{_ENTRIES}.lock"
 _VERDICTS = "amx-" + "[0-9a-f]" * _DIGITS + ".json"
 
 
@@ -28,7 +30,14 @@ class Key(NamedTuple):
 
     source: str  # a checkpoint's real path or hub name
     variant: str  # what was made from it, such as a precision
-    identity: str  # all else that the arrays depend on
+    # All else that the arrays depend on. A function is called only once there is an entry to compare or to
+    # write, so that those who wait for another's build do not yet spend the memory that it needs.
+    identity: str | Callable[[], str]
+
+    def label(self) -> dict[str, str]:
+        """What an entry for this key says of itself."""
+        identity = self.identity if isinstance(self.identity, str) else self.identity()
+        return {"source": self.source, "variant": self.variant, "identity": identity, "version": __version__}
 
 
 class Listing(NamedTuple):
@@ -51,17 +60,18 @@ def cache_folder() -> Path:
 def arrays(key: Key, build: Build, sparse: Container[str] = ()) -> dict[str, Array]:
     """The read-only arrays that `build` yields, mapped from the cache. It is called only on a miss.
 
+    Of the processes and threads that miss together, one builds and the others wait for it.
     If the cache cannot be written, `build` may be called again, and its arrays are kept in memory.
     `sparse` names those of which little will be read.
     """
     digest = hashlib.sha256(os.fsencode(f"{key.source}\0{key.variant}")).hexdigest()
     path = cache_folder() / f"{digest[:_DIGITS]}.gpt2asm"
-    label = key._asdict() | {"version": __version__}
+    if entry := _current(path, key):
+        return entry.arrays(sparse)
     with suppress(OSError):
-        if (entry := _open(path)) and entry.label == label:
-            return entry.arrays(sparse)
-    with suppress(OSError):
-        return _replace(path, label, build, sparse).arrays(sparse)
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # the weights may be private
+        with turn(path.with_name(f".{path.name}.lock"), f"{key.source} ({key.variant})"):
+            return (_current(path, key) or _replace(path, key.label(), build, sparse)).arrays(sparse)
     return {name: _aligned_copy(array) for name, array in build()}
 
 
@@ -108,6 +118,13 @@ def _open(path: Path) -> Entry | None:
     return None
 
 
+def _current(path: Path, key: Key) -> Entry | None:
+    with suppress(OSError):
+        if (entry := _open(path)) and entry.label == key.label():
+            return entry
+    return None
+
+
 def _is_damaged(path: Path) -> bool:
     with file_errors(path):
         entry = _open(path)
@@ -115,8 +132,8 @@ def _is_damaged(path: Path) -> bool:
 
 
 def _replace(path: Path, label: dict[str, str], build: Build, sparse: Container[str]) -> Entry:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # the weights may be private
     _remove_orphans(path.parent)
+    _remove_free_locks(path.parent)
     with atomic_write(path) as file, Path(file.name).open("rb") as reader:
         write(file, label, build(), sparse)
         return Entry(reader)
@@ -124,10 +141,16 @@ def _replace(path: Path, label: dict[str, str], build: Build, sparse: Container[
 
 def _remove(listings: list[Listing]) -> list[Listing]:
     remove_leftovers(cache_folder())
+    _remove_free_locks(cache_folder())
     for listing in listings:
         with file_errors(listing.path, "remove"):
             listing.path.unlink(missing_ok=True)
     return listings
+
+
+def _remove_free_locks(folder: Path) -> None:
+    for lock in folder.glob(_LOCKS):
+        remove_if_free(lock)
 
 
 def _remove_orphans(folder: Path) -> None:

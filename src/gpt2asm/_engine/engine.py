@@ -81,12 +81,13 @@ class Engine:
         """(layers, tokens, width). Layer 0 is the embedding, and the last has been through the final norm."""
         return self.runtime.in_turn(self._hidden_states, ids, layers)
 
-    def walk(self, pieces: Sequence[Piece]) -> Iterator[Step]:
-        """Run a pass of logits, yielding each step before it runs. It is for an engine that nobody shares."""
+    def walk(self, pieces: Sequence[Piece], *, with_head: bool = True) -> Iterator[Step]:
+        """Run a pass, yielding each step before it runs. It is for an engine that nobody shares."""
         rows = sum(len(piece.tokens) for piece in pieces)
         self.prepare(pieces, range(rows), None)
-        self.work.aim_logits(_kept := np.empty((rows, self.config.vocab_size), np.float32))
-        steps = self._steps("logits")
+        if with_head:
+            self.work.aim_logits(_kept := np.empty((rows, self.config.vocab_size), np.float32))
+        steps = self._steps("logits" if with_head else "norm")
         self._grids.resize(*self._size)
         for step in steps:
             yield step

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import mmap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -42,17 +42,24 @@ class Tensor:
         """The same elements, with the axes reversed."""
         return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
 
-    def view(self, data: mmap.mmap) -> Floats:
+    def view(self, data: mmap.mmap, rows: Sequence[int] | slice = slice(None)) -> Floats:
         """The values in float32: a view of the mapped file if they are stored so, or else a copy."""
         dtype = DTYPES[self.dtype]
         strides = [stride * dtype.itemsize for stride in self.strides]
         try:
-            stored: NDArray[Any] = np.ndarray(self.shape, dtype, data, self.offset, strides)
+            stored: NDArray[Any] = np.ndarray(self.shape, dtype, data, self.offset, strides)[rows]
         except (TypeError, ValueError):  # NumPy checks the bounds
             raise FormatError(f"{self.path}: truncated since it was opened") from None
         if self.dtype == "BF16":
             stored = np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
         return stored.astype(np.float32, copy=False)
+
+    def alone(self, rows: Sequence[int] | slice = slice(None)) -> Floats:
+        """As `view`, from a mapping of this tensor alone, whose memory is given back with the array."""
+        last = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+        skip = self.offset % mmap.ALLOCATIONGRANULARITY
+        data = map_file(self.path, self.offset - skip, skip + (last + 1) * DTYPES[self.dtype].itemsize)
+        return replace(self, offset=skip).view(data, rows)
 
 
 @dataclass(frozen=True)
@@ -76,43 +83,90 @@ class Checkpoint:
     def read(self) -> Weights:
         """Map the weights, and check that all are finite."""
         maps = {path: map_file(path) for path in {tensor.path for tensor in self.tensors.values()}}
+        lazy = LazyWeights(self, lambda tensor: tensor.view(maps[tensor.path]))
+        wte = lazy.wte
+        head = lazy.untied_head()
+        blocks = tuple(lazy.blocks)
+        return Weights(self.config, wte, lazy.wpe, blocks, lazy.lnf, wte if head is None else head)
 
-        def values(name: str) -> Floats:
-            tensor = self.tensors[name]
-            array = tensor.view(maps[tensor.path])
-            if not (math.isfinite(array.min()) and math.isfinite(array.max())):
-                raise FormatError(f"{self.name}: the tensor {name} holds NaN or infinity")
-            return array
 
-        def bias(name: str) -> Floats:
-            if f"{name}.bias" in self.tensors:
-                return values(f"{name}.bias")
-            return np.zeros(self.tensors[f"{name}.weight"].shape[-1], np.float32)
+class LazyWeights:
+    """The fields of Weights, each read and checked whenever it is asked for.
 
-        def norm(name: str) -> Norm:
-            return Norm(values(f"{name}.weight"), bias(name))
+    Only what the caller still holds takes up memory, so a model can be packed a block at a time.
+    """
 
-        def linear(name: str) -> Linear:
-            return Linear(values(f"{name}.weight"), bias(name))
+    def __init__(self, checkpoint: Checkpoint, read: Callable[[Tensor], Floats] = Tensor.alone) -> None:
+        self.config = checkpoint.config
+        self._checkpoint, self._tensors, self._read = checkpoint, checkpoint.tensors, read
 
-        def block(name: str) -> Block:
-            return Block(
-                ln1=norm(f"{name}.ln_1"),
-                qkv=linear(f"{name}.attn.c_attn"),
-                attproj=linear(f"{name}.attn.c_proj"),
-                ln2=norm(f"{name}.ln_2"),
-                fc=linear(f"{name}.mlp.c_fc"),
-                fcproj=linear(f"{name}.mlp.c_proj"),
+    @property
+    def wte(self) -> Floats:
+        """The tokens' embeddings."""
+        return self._values("wte.weight")
+
+    @property
+    def wpe(self) -> Floats:
+        """The positions' embeddings."""
+        return self._values("wpe.weight")
+
+    @property
+    def blocks(self) -> Iterator[Block]:
+        """Each block in turn."""
+        for layer in range(self.config.n_layer):
+            yield Block(
+                ln1=self._norm(f"h.{layer}.ln_1"),
+                qkv=self._linear(f"h.{layer}.attn.c_attn"),
+                attproj=self._linear(f"h.{layer}.attn.c_proj"),
+                ln2=self._norm(f"h.{layer}.ln_2"),
+                fc=self._linear(f"h.{layer}.mlp.c_fc"),
+                fcproj=self._linear(f"h.{layer}.mlp.c_proj"),
             )
 
-        wte = values("wte.weight")
-        head = values("lm_head.weight") if "lm_head.weight" in self.tensors else wte
-        if head is not wte and np.array_equal(head, wte):
-            head = wte
-        if head is not wte and self.tied_head:
-            raise FormatError(f"{self.name}: tie_word_embeddings is set, but lm_head.weight differs from wte")
-        blocks = tuple(block(f"h.{layer}") for layer in range(self.config.n_layer))
-        return Weights(self.config, wte, values("wpe.weight"), blocks, norm("ln_f"), head)
+    @property
+    def lnf(self) -> Norm:
+        """The final norm."""
+        return self._norm("ln_f")
+
+    @property
+    def head(self) -> Floats:
+        """The head, whether it is tied or not."""
+        head = self.untied_head()
+        return self.wte if head is None else head
+
+    def untied_head(self) -> Floats | None:
+        """The head, if it differs from `wte`."""
+        if "lm_head.weight" not in self._tensors:
+            return None
+        if np.array_equal(head := self._values("lm_head.weight"), self.wte):
+            return None
+        if self._checkpoint.tied_head:
+            name = self._checkpoint.name
+            raise FormatError(f"{name}: tie_word_embeddings is set, but lm_head.weight differs from wte")
+        return head
+
+    def embeddings(self, ids: Sequence[int]) -> Floats:
+        """Some rows of `wte`, without reading the rest."""
+        return self._finite("wte.weight", self._tensors["wte.weight"].alone(list(ids)))
+
+    def _values(self, name: str) -> Floats:
+        return self._finite(name, self._read(self._tensors[name]))
+
+    def _finite(self, name: str, array: Floats) -> Floats:
+        if not (math.isfinite(array.min()) and math.isfinite(array.max())):
+            raise FormatError(f"{self._checkpoint.name}: the tensor {name} holds NaN or infinity")
+        return array
+
+    def _bias(self, name: str) -> Floats:
+        if f"{name}.bias" in self._tensors:
+            return self._values(f"{name}.bias")
+        return np.zeros(self._tensors[f"{name}.weight"].shape[-1], np.float32)
+
+    def _norm(self, name: str) -> Norm:
+        return Norm(self._values(f"{name}.weight"), self._bias(name))
+
+    def _linear(self, name: str) -> Linear:
+        return Linear(self._values(f"{name}.weight"), self._bias(name))
 
 
 def block_shapes(config: Config) -> dict[str, tuple[int, ...]]:
@@ -154,10 +208,10 @@ def check_shape(path: Path, config: Config) -> None:
         raise FormatError(f"{path}: n_embd, {config.n_embd}, is not a multiple of n_head, {config.n_head}")
 
 
-def map_file(path: Path) -> mmap.mmap:
-    """Map a file for reading."""
+def map_file(path: Path, start: int = 0, length: int = 0) -> mmap.mmap:
+    """Map a file for reading, or `length` bytes of it."""
     with file_errors(path), path.open("rb") as file:
         try:
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=start)
         except ValueError:
-            raise FormatError(f"{path}: emptied since it was opened") from None
+            raise FormatError(f"{path}: {'truncated' if length else 'emptied'} since it was opened") from None

@@ -19,12 +19,13 @@ from gpt2asm._base.errors import InputError
 from gpt2asm._base.files import NOT_UTF8, expand_home, file_errors, not_a_stand_in, read_text, wrong_kind
 from gpt2asm._base.progress import progress_bar
 from gpt2asm._base.weights import Config
-from gpt2asm._engine import Cursor, Draws, Engine, KVCache, Piece
+from gpt2asm._engine import Cursor, Draws, KVCache, Piece, Runtime
 from gpt2asm._engine.coins import coins
 from gpt2asm._formats import read_tokens
+from gpt2asm._formats.checkpoint import LazyWeights
 from gpt2asm._formats.llmc_header import kind_of
 from gpt2asm._formats.tokenizer import Tokenizer
-from gpt2asm._prepare.moments import calibrate
+from gpt2asm._prepare.moments import PartialModel, calibrate
 from gpt2asm._prepare.recipes import Moments, Tensors
 
 Sequences = list[list[int]]
@@ -40,35 +41,37 @@ _PASSAGE = 64  # sampled tokens in a row. Passages are drawn side by side, so a 
 
 @dataclass(frozen=True)
 class CalibrationSet:
-    """What to calibrate on. Nothing is tokenised until `sequences` is called."""
+    """What to calibrate on. The tokenizer is not read until one of the functions is called."""
 
     name: str  # for the cache's listing
-    fingerprint: str  # of all that decides the sequences, besides the checkpoint
+    fingerprint: Callable[[], str]  # of all that decides the sequences, besides the checkpoint
     sequences: Callable[[], Sequences | None]  # None if the model is to sample its own
 
 
 def choose_calibration(
-    path: object, config: Config, tokenizer: Callable[[], Tokenizer | None]
+    path: object, config: Config, tokenizer: Callable[[], Tokenizer] | None
 ) -> CalibrationSet:
     """The user's file, or else the built-in text, or with no tokenizer the model's own samples."""
     if path is None:
-        return _built_in(config, tokenizer())
+        return _built_in(config, tokenizer)
     if not isinstance(path, str | os.PathLike) or not (name := os.fsdecode(path)) or _NO_PATH.search(name):
         raise unexpected("calibration", "the path of a text or of an llm.c token file", path)
     file, most = expand_home(name), max(_MOST_TOKENS, config.context_length)
     if kind_of(file):
         ids = read_tokens(file)[:most].tolist()
-        return CalibrationSet(str(file.resolve()), digest(ids), lambda: _users_sequences(file, ids, config))
+        return CalibrationSet(
+            str(file.resolve()), lambda: digest(ids), lambda: _users_sequences(file, ids, config)
+        )
     text = _start_of_text(file, most * _CHARACTERS_PER_TOKEN).rstrip()
-    if (words := tokenizer()) is None:
+    if tokenizer is None:
         raise InputError(
             f"{file} is text, but the model has no tokenizer: pass tokenizer= (--tokenizer), "
             "or calibrate on an llm.c token file"
         )
     return CalibrationSet(
         str(file.resolve()),
-        _fingerprint(text, words),
-        lambda: _users_sequences(file, words.encode(text)[:most], config),
+        lambda: _fingerprint(text, tokenizer()),
+        lambda: _users_sequences(file, tokenizer().encode(text)[:most], config),
     )
 
 
@@ -77,10 +80,13 @@ def digest(*values: object) -> str:
     return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]
 
 
-def measure(engine: Engine, sequences: Sequences | None) -> Tensors:
-    """The mean and deviation of each linear layer's input, in fp32. It closes the engine's runtime."""
-    with closing(engine.runtime), np.errstate(over="ignore", invalid="ignore"):
-        sequences = sequences or _sampled(engine)
+def measure(weights: LazyWeights, runtime: Runtime, sequences: Sequences | None) -> Tensors:
+    """The mean and deviation of each linear layer's input, in fp32. It closes the runtime."""
+    with closing(runtime), np.errstate(over="ignore", invalid="ignore"):
+        model = PartialModel(weights, runtime, with_head=not sequences)
+        engine, sequences = model.engine, sequences or _sampled(model)
+        for ids in sequences:
+            model.admit(ids)
         with progress_bar("calibrating", len(sequences) * (4 * engine.config.n_layer + 1), "step") as advance:
             moments: dict[str, Moments] = calibrate(engine, sequences, advance)
     tensors = {name: np.stack(pair) for name, pair in moments.items()}
@@ -98,17 +104,18 @@ def _start_of_text(file: Path, length: int) -> str:
         raise wrong_kind(file, expected, NOT_UTF8)
 
 
-def _built_in(config: Config, tokenizer: Tokenizer | None) -> CalibrationSet:
+def _built_in(config: Config, tokenizer: Callable[[], Tokenizer] | None) -> CalibrationSet:
     if tokenizer is None:
-        return CalibrationSet("the model's own samples", "sampled", lambda: None)
+        return CalibrationSet("the model's own samples", lambda: "sampled", lambda: None)
     text = read_text(_BUILT_IN)
 
     def sequences() -> Sequences | None:
+        words = tokenizer()
         with suppress(InputError):  # a tokenizer may lack some of the text's bytes
-            return _cut(tokenizer.encode(text), _usual_count(config), config)
+            return _cut(words.encode(text), _usual_count(config), config)
         return None
 
-    return CalibrationSet("the built-in text", _fingerprint(text, tokenizer), sequences)
+    return CalibrationSet("the built-in text", lambda: _fingerprint(text, tokenizer()), sequences)
 
 
 def _fingerprint(text: str, tokenizer: Tokenizer) -> str:
@@ -144,7 +151,8 @@ def _cut(ids: Sequence[int], count: int, config: Config) -> Sequences:
     return [[config.eot_token, *itertools.islice(stream, config.context_length - 1)] for _ in range(count)]
 
 
-def _sampled(engine: Engine) -> Sequences:
+def _sampled(model: PartialModel) -> Sequences:
+    engine = model.engine
     config, coin = engine.config, coins(_SEED)
     count, length = _usual_count(config), min(_PASSAGE, _body(config))
     passages = [[config.eot_token] for _ in range(min(math.ceil(count * _body(config) / length), _PASSAGE))]
@@ -153,6 +161,7 @@ def _sampled(engine: Engine) -> Sequences:
     cursor = Cursor(engine, starts, cache, Draws())
     with progress_bar("sampling", length, "step") as advance:
         for _ in range(length):
+            model.admit([ids[-1] for ids in passages])
             drawn = cursor.step([next(coin) for _ in passages])
             for ids, token in zip(passages, drawn, strict=True):
                 if not 0 <= token < config.vocab_size:

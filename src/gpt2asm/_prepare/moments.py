@@ -2,14 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from gpt2asm._base.weights import Floats
 from gpt2asm._engine.engine import Engine
+from gpt2asm._engine.packed import PackedModel
 from gpt2asm._engine.rows import Ids, Piece
+from gpt2asm._engine.runtime import Runtime
+from gpt2asm._formats.checkpoint import LazyWeights
+from gpt2asm._host.memory import GROUP, LANES, advise, map_pages, round_up
+from gpt2asm._prepare.pack import Packer, in_memory
 from gpt2asm._prepare.recipes import Moments
+
+_IDS_AT_ONCE = 16  # The system may map megabytes of the checkpoint around each row that is read.
+
+
+class PartialModel:
+    """An fp32 model in memory, with only the embeddings that it is told of, and a head only for sampling."""
+
+    def __init__(self, weights: LazyWeights, runtime: Runtime, *, with_head: bool) -> None:
+        config, packer = weights.config, Packer(weights)
+        pages = map_pages(4 * config.vocab_size * round_up(config.n_embd, GROUP))
+        advise(pages, "MADV_NOHUGEPAGE")  # so that only the rows in use take up memory
+        self._weights, self._wte = weights, np.frombuffer(pages, np.float32).reshape(config.vocab_size, -1)
+        # The head comes first, since packing it takes room for a second copy.
+        tensors = in_memory(packer.head()) if with_head else {}
+        tensors |= in_memory(packer.body()) | {"wte": self._wte}
+        self.engine = Engine(PackedModel(config, tensors), runtime)
+
+    def admit(self, ids: Sequence[int]) -> None:
+        """Read the embeddings of the ids that the next pass will take."""
+        distinct = sorted(set(ids))
+        for first in range(0, len(distinct), _IDS_AT_ONCE):
+            some = distinct[first : first + _IDS_AT_ONCE]
+            self._wte[some, : self.engine.config.n_embd] = self._weights.embeddings(some)
 
 
 def calibrate(
@@ -19,14 +48,12 @@ def calibrate(
     sums: dict[str, Any] = {}
 
     for ids in sequences:
-        for name, rows in filter(None, (step.reads for step in engine.walk([Piece(ids)]))):
+        for name, rows in _inputs(engine, ids):
             values = rows[: len(ids)].astype(np.float64)
             sums[name] = sums.get(name, 0) + np.stack(
                 [values.sum(axis=0), np.square(values, out=values).sum(axis=0)]
             )
             on_matmul()
-            if name == "head":
-                break
 
     moments = {}
     for name, totals in sums.items():
@@ -34,3 +61,9 @@ def calibrate(
         deviation = np.sqrt(np.maximum(square - mean * mean, 0))
         moments[name] = Moments(mean.astype(np.float32), deviation.astype(np.float32))
     return moments
+
+
+def _inputs(engine: Engine, ids: Ids) -> Iterator[tuple[str, Floats]]:
+    """Each linear layer's name and input, as the pass reaches it."""
+    yield from filter(None, (step.reads for step in engine.walk([Piece(ids)], with_head=False)))
+    yield "head", engine.work.normed[:, :-LANES]

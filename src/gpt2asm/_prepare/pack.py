@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpt2asm._base.weights import Config, Floats, Linear, Norm, Weights
 from gpt2asm._engine.backends import Backend, choose_backend
 from gpt2asm._engine.packed import PackedModel, padded_head_size
 from gpt2asm._engine.recipe import FP32, Recipe
+from gpt2asm._formats.checkpoint import LazyWeights
 from gpt2asm._host.memory import GROUP, LANES, allocate, round_up
 from gpt2asm._prepare import recipes
 from gpt2asm._prepare.layouts import LAYOUTS
 from gpt2asm._prepare.recipes import Moments, Tensors
+
+AnyWeights = Weights | LazyWeights
 
 
 def _pad(array: Floats, *shape: int) -> Floats:
@@ -48,38 +53,71 @@ def _norm(name: str, norm: Norm) -> Tensors:
     yield f"{name}.bias", _pad_channels(norm.bias)
 
 
-def packed_tensors(
-    weights: Weights, recipe: Recipe = FP32, layout: str = "f32", moments: Mapping[str, Moments] | None = None
-) -> Tensors:
-    """Each tensor of a PackedModel in turn, in the order of use. A quantised recipe needs the moments."""
+class Packer(NamedTuple):
+    """Packs each part of a model. A quantised recipe needs the moments."""
 
-    def linear(name: str, weight: Floats, bias: Floats) -> Tensors:
+    weights: AnyWeights
+    recipe: Recipe = FP32
+    layout: str = "f32"
+    moments: Mapping[str, Moments] | None = None
+
+    def body(self) -> Tensors:
+        """All that comes between the tokens' embeddings and the head."""
+        config, linear = self.weights.config, self._linear
+        yield "wpe", _pad_channels(self.weights.wpe)
+        for layer, block in enumerate(self.weights.blocks):
+            qkv, attproj = block.qkv, block.attproj
+            yield from _norm(f"{layer}.ln1", block.ln1)
+            yield from linear(
+                f"{layer}.qkv", _spread_heads(qkv.weight, config), _spread_heads(qkv.bias, config)
+            )
+            yield from linear(f"{layer}.attproj", _spread_heads(attproj.weight.T, config).T, attproj.bias)
+            yield from _norm(f"{layer}.ln2", block.ln2)
+            yield from linear(f"{layer}.fc", block.fc.weight, block.fc.bias)
+            yield from linear(f"{layer}.fcproj", block.fcproj.weight, block.fcproj.bias)
+        yield from _norm("lnf", self.weights.lnf)
+
+    def head(self) -> Tensors:
+        """The head is the largest matrix, so it is copied just once, and centred in that copy."""
+        config = self.weights.config
+        padded = allocate((round_up(config.vocab_size, GROUP), round_up(config.n_embd, GROUP))).T
+        head = padded[: config.n_embd, : config.vocab_size]
+        head[...] = self.weights.head.T
+        if self.recipe.centred_head:
+            centre = recipes.head_centre(head)[:, None]
+            head -= centre
+            yield "offset.bias", np.zeros(LANES, np.float32)
+            yield "offset.panels", panels(centre)[:1]
+        yield from self._linear("head", padded, np.zeros(config.vocab_size, np.float32))
+
+    def _linear(self, name: str, weight: Floats, bias: Floats) -> Tensors:
         padded = Linear(_pad_matrix(weight), _pad_channels(bias))
-        if recipe.quantised:
-            assert moments
-            return recipes.int8(name, padded, layout, moments[name])
-        return recipes.floats(name, padded, recipe, layout)
+        if self.recipe.quantised:
+            assert self.moments
+            return recipes.int8(name, padded, self.layout, self.moments[name])
+        return recipes.floats(name, padded, self.recipe, self.layout)
 
-    config = weights.config
+
+def packed_tensors(
+    weights: AnyWeights,
+    recipe: Recipe = FP32,
+    layout: str = "f32",
+    moments: Mapping[str, Moments] | None = None,
+) -> Tensors:
+    """Each tensor of a PackedModel in turn, in the order of use."""
+    packer = Packer(weights, recipe, layout, moments)
     yield "wte", _pad_channels(weights.wte)
-    yield "wpe", _pad_channels(weights.wpe)
-    for layer, block in enumerate(weights.blocks):
-        qkv, attproj = block.qkv, block.attproj
-        yield from _norm(f"{layer}.ln1", block.ln1)
-        yield from linear(f"{layer}.qkv", _spread_heads(qkv.weight, config), _spread_heads(qkv.bias, config))
-        yield from linear(f"{layer}.attproj", _spread_heads(attproj.weight.T, config).T, attproj.bias)
-        yield from _norm(f"{layer}.ln2", block.ln2)
-        yield from linear(f"{layer}.fc", block.fc.weight, block.fc.bias)
-        yield from linear(f"{layer}.fcproj", block.fcproj.weight, block.fcproj.bias)
-    yield from _norm("lnf", weights.lnf)
+    yield from packer.body()
+    yield from packer.head()
 
-    head = weights.head.T
-    if recipe.centred_head:
-        centre = recipes.head_centre(head)[:, None]
-        head = head - centre
-        yield "offset.bias", np.zeros(LANES, np.float32)
-        yield "offset.panels", panels(centre)[:1]
-    yield from linear("head", head, np.zeros(config.vocab_size, np.float32))
+
+def in_memory(tensors: Tensors) -> dict[str, NDArray[Any]]:
+    """Copies of the tensors, aligned for the kernels."""
+    copies = {}
+    for name, tensor in tensors:
+        copies[name] = allocate(tensor.shape, tensor.dtype)
+        copies[name][...] = tensor
+    return copies
 
 
 def pack(
@@ -89,8 +127,6 @@ def pack(
     moments: Mapping[str, Moments] | None = None,
 ) -> PackedModel:
     """Pack the weights into memory. Every backend reads the same fp32 layout."""
-    scheme, tensors = (backend or choose_backend()).schemes[precision], {}
-    for name, tensor in packed_tensors(weights, scheme.recipe, scheme.layout, moments):
-        tensors[name] = allocate(tensor.shape, tensor.dtype)
-        tensors[name][...] = tensor
+    scheme = (backend or choose_backend()).schemes[precision]
+    tensors = in_memory(packed_tensors(weights, scheme.recipe, scheme.layout, moments))
     return PackedModel(weights.config, tensors, precision)

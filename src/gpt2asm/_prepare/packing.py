@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import math
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +11,13 @@ import numpy as np
 from gpt2asm import _cache
 from gpt2asm._base.errors import FormatError
 from gpt2asm._base.files import unchanged
-from gpt2asm._base.weights import Weights
-from gpt2asm._engine import Backend, Engine, PackedModel, Runtime
+from gpt2asm._base.weights import Floats, Norm
+from gpt2asm._engine import Backend, PackedModel, Runtime
 from gpt2asm._engine.recipe import FP32
 from gpt2asm._formats import Checkpoint
+from gpt2asm._formats.checkpoint import LazyWeights
 from gpt2asm._prepare.calibration import CalibrationSet, digest, measure
-from gpt2asm._prepare.pack import pack, packed_tensors
+from gpt2asm._prepare.pack import AnyWeights, packed_tensors
 from gpt2asm._prepare.recipes import Moments, Tensors
 
 _LAYOUT = 1  # raise it whenever `packed_tensors` or `measure` would yield something else for the same input
@@ -27,49 +28,52 @@ def packed_model(
     checkpoint: Checkpoint, precision: str, backend: Backend, threads: int, calibration: CalibrationSet | None
 ) -> PackedModel:
     """Map the packed weights, or make them first. A quantised recipe needs a calibration set."""
-    scheme, weights = backend.schemes[precision], functools.cache(checkpoint.read)
+    scheme, weights = backend.schemes[precision], LazyWeights(checkpoint)
     recipe = scheme.recipe
 
     def moments(calibration: CalibrationSet) -> dict[str, Moments]:
         sequences = calibration.sequences()
-        key = _key(checkpoint, f"statistics from {calibration.name}", digest(sequences))
-        # This fp32 copy is needed for one pass, so it stays out of the cache.
-        found = _cache.arrays(
-            key, lambda: measure(Engine(pack(weights(), backend), Runtime(backend, threads)), sequences)
-        )
+        key = _key(checkpoint, f"statistics from {calibration.name}", lambda: digest(sequences))
+        found = _cache.arrays(key, lambda: measure(weights, Runtime(backend, threads), sequences))
         return {name: Moments(*pair) for name, pair in found.items()}
 
     def build() -> Tensors:
         if recipe.half_sums:
-            _check_narrow_sums(weights())
-        return packed_tensors(weights(), recipe, scheme.layout, moments(calibration) if calibration else None)
+            _check_narrow_sums(weights)
+        return packed_tensors(weights, recipe, scheme.layout, moments(calibration) if calibration else None)
 
     # The layout decides the entry, so amx shares fp32's.
     variant = recipe.weights if recipe is FP32 else f"{recipe.weights}, layout {scheme.layout}"
     if calibration:
         variant += f", calibrated on {calibration.name}"
-    key = _key(checkpoint, variant, calibration.fingerprint if calibration else "")
+    key = _key(checkpoint, variant, calibration.fingerprint if calibration else lambda: "")
     with unchanged(checkpoint.files):
         return PackedModel(checkpoint.config, _cache.arrays(key, build, sparse={"wte"}), precision)
 
 
-def _key(checkpoint: Checkpoint, variant: str, detail: str) -> _cache.Key:
+def _key(checkpoint: Checkpoint, variant: str, detail: Callable[[], str]) -> _cache.Key:
     name = checkpoint.name  # an absolute path or a hub name
     source = str(Path(name).resolve()) if Path(name).is_absolute() else name
-    return _cache.Key(source, variant, f"{checkpoint.identity} {checkpoint.config} layout {_LAYOUT} {detail}")
+    return _cache.Key(
+        source, variant, lambda: f"{checkpoint.identity} {checkpoint.config} layout {_LAYOUT} {detail()}"
+    )
 
 
-def _check_narrow_sums(weights: Weights) -> None:
+def _check_narrow_sums(weights: AnyWeights) -> None:
     """Refuse a model in which an fp16 sum might overflow unseen.
 
     An infinity in the residual stream spoils every logit. But a softmax or GELU can turn minus infinity into
     an ordinary zero. The matmuls that feed them all follow a layernorm, which bounds their input.
     """
-    layers = [("head", weights.lnf, weights.head.T)]
-    for layer, block in enumerate(weights.blocks):
-        layers += [(f"{layer}.qkv", block.ln1, block.qkv.weight), (f"{layer}.fc", block.ln2, block.fc.weight)]
-    for name, norm, weight in layers:
+    for name, norm, weight in _after_norms(weights):
         with np.errstate(over="ignore", invalid="ignore"):
             squares = np.einsum("k,kn,kn->n", norm.gain**2 + norm.bias**2, weight, weight)
         if not math.sqrt(2 * len(weight) * float(squares.max())) <= _NARROW_LIMIT:  # by Cauchy-Schwarz
             raise FormatError(f"the sums of {name} could be too large for fp16: use precision fp32")
+
+
+def _after_norms(weights: AnyWeights) -> Iterator[tuple[str, Norm, Floats]]:
+    yield "head", weights.lnf, weights.head.T
+    for layer, block in enumerate(weights.blocks):
+        yield f"{layer}.qkv", block.ln1, block.qkv.weight
+        yield f"{layer}.fc", block.ln2, block.fc.weight
