@@ -44,7 +44,9 @@ def run(weights, tmp_path, monkeypatch, capsys):
 def recipe(request, run):
     """A function that runs the recipe that `runs` names. The test fails unless it calls it."""
     page, printed = RECIPES[request.param], []
-    assert set(re.findall(r"```(\w+)", page)) in ({"python"}, {"sh"}, {"python", "sh"})
+    assert set(re.findall(r"```(\w+)", page)) in ({"python"}, {"sh"}, {"python", "sh"}, {"csv", "sh"})
+    for name, table in re.findall(r"^`(\S+)` has [^`]*```csv\n(.*?)```", page, re.DOTALL | re.MULTILINE):
+        Path(name).write_text(table, "utf-8")
     yield lambda: printed.append(run(page)) or printed[-1]
     assert printed, "the test did not run its recipe"
 
@@ -94,6 +96,37 @@ def test_surprisal(recipe, model):
     assert [row["item"] for row in rows] == ["17", "17", "4"]
     assert [row["text_number"] for row in rows] == ["1", "1", "2"]
     assert float(rows[2]["logprob"]) == pytest.approx(model.score("No.").logprob, abs=1e-3)
+
+
+def rows_of(name, **dialect):
+    with Path(name).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file, **dialect))
+
+
+@runs("Score a factorial design")
+def test_a_factorial_design(recipe, model):
+    recipe()
+    rows = rows_of("design.tsv", delimiter="\t")
+    assert [row["ambiguity"] for row in rows] == ["+amb", "+amb", "-amb", "-amb"]
+    for row in rows:
+        words = model.score(f"{row['prefix']} {row['critical']}", word_correction=True).words
+        assert float(row["surprisal"]) == pytest.approx(-sum(w.logprob for w in words[-2:]) / math.log(2))
+
+
+@runs("Add surprisal to a reading-time corpus")
+def test_a_reading_time_corpus(recipe, model):
+    recipe()
+    words = model.score("The ferry left,", word_correction=True).words
+    for given, row in zip(rows_of("times.csv"), rows_of("scored.csv"), strict=True):
+        assert given.items() <= row.items()
+        assert float(row["surprisal"]) == -words[int(row["zone"]) - 1].logprob / math.log(2)
+
+
+@runs("Compare minimal pairs")
+def test_minimal_pairs(recipe, model):
+    pairs = re.findall(r'\("(.*?)", "(.*?)"\)', RECIPES["Compare minimal pairs"])
+    right = sum(model.score(good).logprob > model.score(bad).logprob for good, bad in pairs)
+    assert recipe() == f"{right} of 3 pairs\n"
 
 
 @runs("Rank sentences")

@@ -1,4 +1,4 @@
-"""`gpt2asm score`: the files that it reads, and the four formats that it writes."""
+"""`gpt2asm score`: the files that it reads, and the formats that it writes."""
 
 import csv
 import io
@@ -21,16 +21,6 @@ HOSTILE = "=1+1 <script>alert(1)</script>\t\x1b[2J\x9b\u202e  שלום\n&amp; é
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def score(capsys, checkpoint, backend, monkeypatch):
-    """Run the command, and return its status, its output and its messages."""
-    monkeypatch.setenv("GPT2A_BACKEND", backend)
-    return lambda *given: (
-        main(["score", "-m", str(checkpoint), "--threads=1", *given]),
-        *capsys.readouterr(),
-    )
 
 
 def save(name, content):

@@ -2,6 +2,7 @@
 
 import json
 import struct
+import warnings
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,6 +17,7 @@ from gpt2asm._formats import open_checkpoint, read_tokens
 from gpt2asm._formats.hellaswag import read_hellaswag
 from gpt2asm._formats.tokenizer import open_tokenizer
 from gpt2asm._prepare.calibration import choose_calibration
+from gpt2asm._tables.groups import grouped
 from gpt2asm._tables.readers import Layout, read
 from gpt2asm._tables.source import Source
 from support import kinds, tiny, torch_files
@@ -81,7 +83,13 @@ def use_tokenizer(path):
 
 
 def read_corpus(path, **layout):
-    return list(read(Source(str(path)), Layout(**layout)))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # A damaged text may look like a table.
+        return list(read(Source(str(path)), Layout(**layout)))
+
+
+def read_groups(path):
+    return list(grouped([read_corpus(path, context_field="c", group_by=("g",), order_by="n")]))
 
 
 def write_calibration(path):
@@ -157,6 +165,7 @@ SAMPLES = {
     ),
     "CSV": Sample("corpus", "a.csv", holding('sep=;\nn;text\n1;"One;\n""two"" and three"\n'), read_corpus),
     "TSV": Sample("corpus", "a.tsv", holding('n\ttext\n1\tOne\n2\t"Two"" b"\n'), read_corpus),
+    "groups": Sample("corpus", "a.csv", holding("g;n;c;text\n1;1,5;;b\n1;1;So;a\n2;1e1;;c\n"), read_groups),
     "calibration": Sample("corpus", "a.txt", write_calibration, read_calibration),
     "cache entry": Sample("cache", "entry", write_entry, read_entry),
     "cache index": Sample("cache", "index", write_entry_index, read_entry_index),

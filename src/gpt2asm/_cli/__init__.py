@@ -7,12 +7,13 @@ import sys
 from collections.abc import Sequence
 
 from gpt2asm import Error, __version__
-from gpt2asm._cli import bench, cache, check, convert, evaluate, generate, info, score
-from gpt2asm._cli.common import discard, explain, note
+from gpt2asm._cli import bench, cache, check, convert, evaluate, generate, info, predict, score
+from gpt2asm._cli.common import discard, explain, note, plain_warnings
 
 COMMANDS = {
     "generate": generate,
     "score": score,
+    "predict": predict,
     "eval": evaluate,
     "convert": convert,
     "bench": bench,
@@ -25,7 +26,8 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return 0, or 1 for bad input, or 130 for Ctrl-C. Bad usage exits with 2."""
     try:
-        _run(argv)
+        with plain_warnings():
+            _run(argv)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # the reader has all that it wants

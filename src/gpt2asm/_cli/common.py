@@ -5,16 +5,21 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
 import gpt2asm
+from gpt2asm._base.terminal import one_line
 
 # The option that supplies each argument of the Python interface.
 _FLAGS = {
     "calibration": "--calibration",
     "max_tokens": "-n/--max-tokens",
     "precision": "--precision",
+    "separator": "--separator",
     "stop": "--stop",
     "temperature": "--temperature",
     "threads": "--threads",
@@ -77,6 +82,29 @@ def note(message: str, end: str = "\n") -> None:
         print(message, end=end, file=sys.stderr, flush=True)
     except BrokenPipeError:
         discard(sys.stderr)
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Print each distinct warning once, as one line with no place in the source."""
+    said: set[str] = set()
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        if (line := f"gpt2asm: {one_line(str(message))}") in said:
+            return
+        said.add(line)
+        if sys.stderr and sys.stderr.isatty():
+            from tqdm import tqdm
+
+            with tqdm.external_write_mode(sys.stderr):  # above the progress bar
+                note(line)
+        elif sys.stderr:
+            note(line)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = show
+        yield
 
 
 def discard(stream: TextIO) -> None:

@@ -3,53 +3,49 @@
 from __future__ import annotations
 
 import argparse
-import os
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpt2asm._base.errors import InputError
-from gpt2asm._base.terminal import visible
-from gpt2asm._cli.common import add_model_options, emit, load_model, note_speed
+from gpt2asm._cli.common import add_model_options, load_model, note_speed
+from gpt2asm._cli.inputs import add_input_options, encoding, may_pause, open_inputs, primed
+from gpt2asm._cli.outputs import ROW_FORMATS, add_output_options, format_of, write
 
 if TYPE_CHECKING:
-    from gpt2asm._tables.readers import Record
+    from gpt2asm._tables.readers import Record, Row
     from gpt2asm._tables.results import Result
+    from gpt2asm._tables.scoring import RecordScorer
 
-_FORMATS = {".txt": "table", ".jsonl": "jsonl", ".csv": "csv", ".html": "html", ".htm": "html", "": "table"}
+_FORMATS = *ROW_FORMATS, "html"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    texts = parser.add_mutually_exclusive_group()
-    texts.add_argument("files", nargs="*", default=[], metavar="FILE", help="(default or -: standard input)")
-    texts.add_argument("--text", action="append", help="score this text; may be repeated")
+    add_input_options(parser)
 
-    reading = parser.add_argument_group("input")
-    kind = reading.add_mutually_exclusive_group()
-    kind.add_argument(
-        "--input-format",
-        choices=["text", "lines", "jsonl", "csv", "tsv"],
-        help="(default: by the file's extension, or else text)",
+    grouping = parser.add_argument_group("a word or region in each row")
+    grouping.add_argument(
+        "--group-by",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="rows that agree in this column are the parts of one text; may be repeated",
     )
-    kind.add_argument(
-        "--lines", action="store_const", const="lines", dest="input_format", help="each line is a text"
-    )
-    reading.add_argument("--field", metavar="NAME", help="the column or key of the text (default: text)")
-    reading.add_argument(
-        "--encoding", type=_encoding, default="utf-8", metavar="NAME", help="(default: utf-8)"
-    )
-    reading.add_argument(
-        "--quotes", choices=["csv", "text"], help="whether a table's quotes enclose cells, or are plain text"
+    grouping.add_argument(
+        "--order-by",
+        metavar="COLUMN",
+        help="the numbers that order a text's rows (default: the file's order)",
     )
 
     scoring = parser.add_argument_group("scoring")
     context = scoring.add_mutually_exclusive_group()
     context.add_argument("--context", metavar="TEXT", help="comes before each text, and is not scored")
     context.add_argument("--context-field", metavar="NAME", help="the column or key of each text's context")
+    scoring.add_argument(
+        "--separator", metavar="TEXT", help="goes between a context and its text, and between a group's rows"
+    )
     scoring.add_argument(
         "--bos",
         action=argparse.BooleanOptionalAction,
@@ -62,136 +58,117 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="tokens between a long text's windows (default: half a window)",
     )
+    scoring.add_argument(
+        "--word-correction", action="store_true", help="count the probability that a word ends with that word"
+    )
 
     writing = parser.add_argument_group("output")
     writing.add_argument(
         "--by", choices=["text", "word", "token"], default="text", help="what has a row (default: text)"
     )
     writing.add_argument(
-        "--format",
-        choices=["table", "jsonl", "csv", "html"],
-        help="(default: by the output's extension, or else table)",
+        "--bits", action="store_true", help="add surprisal in bits, and give entropy in bits"
     )
-    writing.add_argument("-o", "--output", type=Path, metavar="FILE", help="(default: standard output)")
+    writing.add_argument("--entropy", action="store_true", help="add the entropy before a row's first token")
+    writing.add_argument("--ranks", action="store_true", help="add the rank of a row's first token")
+    writing.add_argument("--top-k", type=int, metavar="K", help="add the K likeliest tokens in its place")
+    add_output_options(writing, _FORMATS)
     add_model_options(parser)
+
+    # These abbreviations were released, and argparse would now find that each fits two options.
+    for short, name, kind in (
+        ("--en", "encoding", encoding),
+        ("--o", "output", Path),
+        ("--s", "stride", int),
+        ("--to", "tokenizer", str),
+    ):
+        parser.add_argument(short, dest=name, type=kind, default=argparse.SUPPRESS, help=argparse.SUPPRESS)
 
 
 def run(options: argparse.Namespace) -> None:
     from gpt2asm._base.arguments import integer
     from gpt2asm._base.progress import progress_bar
-    from gpt2asm._tables.results import score_records
+    from gpt2asm._tables.results import Measures
+    from gpt2asm._tables.scoring import RecordScorer
 
-    options.format = options.format or _format_of(options.output)
-    records = _records(options)
-    first = list(islice(records, 1))  # a wrong field is reported before a model is fetched
-    tokens = 0
-
-    def counted(results: Iterable[Result], advance: Callable[[], object]) -> Iterator[Result]:
-        nonlocal tokens
-        for result in results:
-            tokens += len(result.score.tokens)
-            advance()
-            yield result
-
+    options.format = format_of(options, _FORMATS)
+    _check(options)
+    score = _read(options)  # A wrong field is reported before a model is fetched.
     with load_model(options) as model:
         model.encode("")  # which says if there is no tokenizer
         if options.stride is not None:
             integer("--stride", options.stride, 1, model.config.context_length)
         began = time.perf_counter()
-        settings = {name: getattr(options, name) for name in ("context", "bos", "eos", "stride")}
-        results = score_records(model, chain(first, records), **settings)
-        with progress_bar("scoring", 0, " texts") as advance:
-            ready = list(islice(results, 1))  # a run that fails at once leaves an older output alone
-            with _output(options.output) as write:
-                for piece in _formatted(counted(chain(ready, results), advance), options):
-                    write(piece)
-        note_speed(tokens, time.perf_counter() - began)
+        measures = Measures(*(getattr(options, name) for name in Measures._fields))
+        settings = {name: getattr(options, name) for name in ("context", "separator", "bos", "eos", "stride")}
+        scorer = RecordScorer(model, measures, settings)
+        with progress_bar("scoring", 0, " rows" if options.group_by else " texts") as advance:
+            results = primed(score(scorer))  # A run that fails at once leaves an older output alone.
+            write(_formatted(_counted(results, advance), options), options.output)
+        note_speed(scorer.tokens, time.perf_counter() - began)
 
 
-def _encoding(name: str) -> str:
-    try:
-        "a".encode(name)
-    except (LookupError, ValueError):
-        raise argparse.ArgumentTypeError(f"unknown text encoding {name!r}") from None
-    return name
+def _check(options: argparse.Namespace) -> None:
+    """Refuse options that would have no effect together, or no clear meaning."""
+    from gpt2asm._base.arguments import integer
+
+    if options.top_k is not None:
+        integer("top_k", options.top_k, 1)
+    if options.order_by is not None and not options.group_by:
+        raise InputError("--order-by orders the rows of a group: pass --group-by too")
+    if options.group_by and (options.by != "text" or options.format == "html"):
+        other = "an HTML page" if options.by == "text" else f"--by {options.by}"
+        raise InputError(f"--group-by gives one row for each of your rows, so it cannot go with {other}")
+    if options.format == "html" and (options.bits or options.entropy or options.ranks or options.top_k):
+        raise InputError("an HTML page has no columns for --bits, --entropy, --ranks or --top-k")
+    if options.word_correction and options.by == "token":
+        raise InputError("--word-correction changes no token's score: leave it out, or pass --by word")
+    whole = options.by == "text" and not options.group_by and options.format != "html"
+    nothing_before = options.bos is False and not options.context and options.context_field is None
+    if options.word_correction and whole and nothing_before:
+        raise InputError("--word-correction needs a text's first word: leave out --no-bos, or use --by word")
 
 
-def _format_of(output: Path | None) -> str:
-    if (suffix := output.suffix.lower() if output else "") not in _FORMATS:
-        raise InputError(f"{output}: expected .jsonl, .csv, .html or .txt, or else pass --format")
-    return _FORMATS[suffix]
+def _read(options: argparse.Namespace) -> Callable[[RecordScorer], Iterator[Result | None]]:
+    """Start to read the input, and return a function that scores it."""
+    from gpt2asm._tables.bursts import bursts
+    from gpt2asm._tables.groups import grouped
+    from gpt2asm._tables.hints import watch_for_single_words
+    from gpt2asm._tables.readers import Layout
+
+    columns = options.field, options.context_field
+    layout = Layout(options.input_format, *columns, options.quotes, tuple(options.group_by), options.order_by)
+    files = open_inputs(options, layout)
+    if options.group_by:
+        tables = primed(grouped(files))
+        return lambda scorer: scorer.score_groups(tables)
+    records: Iterator[Record] = chain.from_iterable(files)
+    if options.context is None and options.context_field is None:
+        records = watch_for_single_words(records)
+    records = primed(records)
+    return lambda scorer: scorer.score_bursts(bursts(records) if may_pause(options) else [records])
 
 
-def _records(options: argparse.Namespace) -> Iterator[Record]:
-    from gpt2asm._base.files import file_errors
-    from gpt2asm._tables.readers import Layout, Record, read
-    from gpt2asm._tables.source import STANDARD_INPUT, Source
-
-    layout = Layout(options.input_format, options.field, options.context_field, options.quotes)
-    if options.text:
-        if layout not in (Layout(), Layout("text"), Layout("lines")):
-            raise InputError("--text is plain text, which has no fields: put a table in a file")
-        texts = options.text
-        if layout.kind == "lines":
-            texts = [line for text in texts for line in text.removesuffix("\n").split("\n")]
-        return (Record(Source("--text"), None, text, {"text": text}) for text in texts)
-
-    paths = options.files or [STANDARD_INPUT]
-    if not options.files and sys.stdin and sys.stdin.isatty():
-        raise InputError("nothing to score: pass a FILE or --text, or - to type the text")
-    for path in paths:
-        if path != STANDARD_INPUT:
-            with file_errors(Path(path)):
-                Path(path).stat()
-        if _is_output(path, options.output):
-            raise InputError(f"{Source(path)} is also the output: write to another file")
-    return chain.from_iterable([read(Source(path, options.encoding), layout) for path in paths])
+def _counted(results: Iterable[Result | None], advance: Callable[[], object]) -> Iterator[Result | None]:
+    for result in results:
+        if result:
+            advance()
+        yield result
 
 
-def _is_output(path: str, output: Path | None) -> bool:
-    with suppress(OSError, AttributeError):  # no such file yet, or a stream that is not a file
-        read = os.fstat(sys.stdin.fileno()) if path == "-" else Path(path).stat()
-        written = output.stat() if output else os.fstat(sys.stdout.fileno())
-        return read.st_size > 0 and os.path.samestat(read, written)
-    return False
-
-
-def _formatted(results: Iterable[Result], options: argparse.Namespace) -> Iterator[str]:
-    from gpt2asm._tables import page, writers
+def _formatted(results: Iterable[Result | None], options: argparse.Namespace) -> Iterator[str]:
+    from gpt2asm._tables.page import page
+    from gpt2asm._tables.writers import formatted
 
     if options.format == "html":
-        return page.page(results, options.by, options.model, options.context)
-    several = len(options.files) > 1
-    rows = (
-        (result.record, row)
-        for result in results
-        for row in result.rows(options.by, name_file=several or not result.record.columns)
-    )
-    if options.format == "csv":
-        return writers.csv_lines(rows)
-    return (writers.table if options.format == "table" else writers.json_lines)(row for _, row in rows)
+        return page(filter(None, results), options.by, options.model, options.context, options.separator)
 
+    def rows() -> Iterator[tuple[Record, Row] | None]:
+        for result in results:
+            if result is None:
+                yield None
+                continue
+            name_file = len(options.files) > 1 or not result.record.columns
+            yield from ((result.record, row) for row in result.rows(options.by, name_file=name_file))
 
-@contextmanager
-def _output(path: Path | None) -> Iterator[Callable[[str], object]]:
-    """Give a function that writes UTF-8 at once, so that what is written outlasts a failure."""
-    from gpt2asm._base.files import file_errors
-
-    if path:
-        with (
-            file_errors(path, "write"),
-            path.open("w", buffering=1, encoding="utf-8", errors="backslashreplace", newline="") as file,
-        ):
-            yield file.write
-    elif sys.stdout.isatty():
-        yield _show
-    else:
-        yield lambda piece: emit(piece.encode(errors="backslashreplace"))
-
-
-def _show(piece: str) -> None:
-    """Write to a terminal, above the progress bar."""
-    from tqdm import tqdm
-
-    with tqdm.external_write_mode():
-        emit(visible(piece.replace("\r\n", "\n")).encode())
+    return formatted(rows(), options.format, verbatim=options.verbatim)

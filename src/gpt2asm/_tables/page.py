@@ -54,7 +54,9 @@ marks what has <span class="unscored">no score</span>.</p>
 """
 
 
-def page(results: Iterable[Result], by: str, model: str, context: str | None) -> Iterator[str]:
+def page(
+    results: Iterable[Result], by: str, model: str, context: str | None, separator: str | None
+) -> Iterator[str]:
     """The head of the page, and then a section for each text."""
     most = _STEP * (_SHADES - 1)
     labels = [f"{low}&ndash;{low + _STEP}" for low in range(0, most, _STEP)] + [f"{most}+"]
@@ -71,6 +73,9 @@ def page(results: Iterable[Result], by: str, model: str, context: str | None) ->
     for result in results:
         text = "".join(_tokens(result) if by == "token" else _words(result))
         if given := result.record.context or context:
+            if separator:  # It is among the tokens, but in no word.
+                shown = by == "token" or result.record.text[:1].isspace()
+                given = given.rstrip() + ("" if shown else separator)
             text = f'<span class="context">{_escape(given)}</span>{text}'
         facts = _facts(result)
         yield f'<section><p class="text" dir="auto">{text}</p><p class="facts">{facts}</p></section>\n'
@@ -105,8 +110,8 @@ def _shaded(text: str, logprob: float | None) -> str:
 
 
 def _facts(result: Result) -> str:
-    record, score = result.record, result.score
-    facts = [("tokens", f"{len(score.tokens):,}")]
+    record, score = result.record, result.total()
+    facts = [("tokens", f"{score.n_tokens:,}")]
     if score.logprob is not None:
         facts += [("surprisal", f"{abs(score.logprob):,.2f}"), ("perplexity", f"{score.perplexity:,.1f}")]
     facts += [(name, spell(value)) for name, value in record.columns.items() if name != record.field]

@@ -8,11 +8,13 @@ import reprlib
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from gpt2asm._base.errors import FormatError, InputError
 from gpt2asm._base.files import FailedDownload, failed_download
 from gpt2asm._base.limits import LONGEST_TEXT
 from gpt2asm._tables.delimited import read_cells
+from gpt2asm._tables.hints import check_plain_text, hint, is_json_object
 from gpt2asm._tables.source import Source
 
 Row = dict[str, object]
@@ -28,6 +30,8 @@ class Layout:
     field: str | None = None
     context_field: str | None = None
     quotes: str | None = None
+    group_by: tuple[str, ...] = ()
+    order_by: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,18 @@ class Record:
     columns: Row  # the user's own, which go through to the output
     field: str = "text"  # the column that holds the text
     context: str | None = None
+    tabular: bool = False  # whether it is a row of a table or of JSON Lines
+    group_by: tuple[str, ...] = ()  # the columns that say which text it is a part of
+    order_by: str | None = None  # the column that gives its place in that text
+
+
+class _Fields(NamedTuple):
+    """The columns that a layout names, as a file spells them."""
+
+    text: str
+    context: str | None
+    group_by: tuple[str, ...]
+    order_by: str | None
 
 
 def read(source: Source, layout: Layout) -> Iterator[Record]:
@@ -49,12 +65,12 @@ def read(source: Source, layout: Layout) -> Iterator[Record]:
         return _json_lines(source, layout)
     if kind in ("csv", "tsv"):
         return _table(source, kind, layout)
-    if layout.field is not None or layout.context_field is not None:
+    if layout.field is not None or layout.context_field is not None or layout.group_by:
         raise InputError(f"{source} is read as text, which has no fields: pass --input-format jsonl|csv|tsv")
-    return _lines(source) if kind == "lines" else _whole(source)
+    return _lines(source) if kind == "lines" else _whole(source, asked=layout.kind is not None)
 
 
-def _whole(source: Source) -> Iterator[Record]:
+def _whole(source: Source, *, asked: bool) -> Iterator[Record]:
     lines, length = [], 0
     for line in source.lines():
         lines.append(line)
@@ -62,12 +78,18 @@ def _whole(source: Source) -> Iterator[Record]:
             raise source.error(
                 len(lines), f"the text is longer than {LONGEST_TEXT:,} characters: try --lines"
             )
+    if not asked:
+        check_plain_text(str(source), lines)
     yield Record(source, None, "".join(lines).rstrip("\n"), {})
 
 
 def _lines(source: Source) -> Iterator[Record]:
     for number, line in enumerate(source.lines(), 1):
         text = line.removesuffix("\n")
+        if number == 1 and is_json_object(text):
+            hint(
+                "the input looks like JSON Lines, and --lines scores its keys too: pass --input-format jsonl"
+            )
         yield Record(source, number, text, {"text": text})
 
 
@@ -87,7 +109,7 @@ def _json_lines(source: Source, layout: Layout) -> Iterator[Record]:
             raise source.error(
                 number, f"expected one JSON object on each line, found {reprlib.repr(columns)}"
             )
-        yield _record(source, number, columns, *_fields(source, number, columns, layout))
+        yield _record(source, number, columns, _fields(source, number, columns, layout))
 
 
 def _refuse_html(source: Source, line: int, start: str) -> None:
@@ -107,11 +129,11 @@ def _table(source: Source, kind: str, layout: Layout) -> Iterator[Record]:
         return
     names = _distinct(name.strip() for name in header[1])
     try:
-        field, context_field = _fields(source, header[0], names, layout)
+        fields = _fields(source, header[0], names, layout)
     except FormatError as error:
         _refuse_html(source, header[0], names[0] if names else "")
         raise FormatError(f"{error}, or make the column names the first row") from None
-    needed = 1 + max(names.index(name) for name in (field, context_field) if name is not None)
+    needed = 1 + max(names.index(name) for name in (fields.text, fields.context) if name is not None)
     for number, cells in rows:
         # With one column, a blank row is how a spreadsheet saves an empty text.
         if len(names) > 1 and not "".join(cells).strip():
@@ -122,7 +144,7 @@ def _table(source: Source, kind: str, layout: Layout) -> Iterator[Record]:
             raise source.error(number, f"found {len(cells)} cells, but the header has {len(names)}{advice}")
         columns: Row = dict.fromkeys(names, "")
         columns.update(zip(names, cells, strict=False))
-        yield _record(source, number, columns, field, context_field)
+        yield _record(source, number, columns, fields)
 
 
 def _distinct(names: Iterable[str]) -> list[str]:
@@ -137,9 +159,7 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return list(repeats)
 
 
-def _fields(source: Source, line: int, names: Collection[str], layout: Layout) -> tuple[str, str | None]:
-    """The names of the text's column and of the context's, as the file spells them."""
-
+def _fields(source: Source, line: int, names: Collection[str], layout: Layout) -> _Fields:
     def find(wanted: str, option: str) -> str:
         if wanted in names:
             return wanted
@@ -150,15 +170,20 @@ def _fields(source: Source, line: int, names: Collection[str], layout: Layout) -
             raise source.error(line, f"no field {wanted!r} among {found.repr(list(names))}: pass {option}")
         return alike[0]
 
-    field = find(layout.field or "text", "--field")
-    return field, None if layout.context_field is None else find(layout.context_field, "--context-field")
+    return _Fields(
+        find(layout.field or "text", "--field"),
+        None if layout.context_field is None else find(layout.context_field, "--context-field"),
+        tuple(find(name, "--group-by") for name in layout.group_by),
+        None if layout.order_by is None else find(layout.order_by, "--order-by"),
+    )
 
 
-def _record(source: Source, line: int, columns: Row, field: str, context_field: str | None) -> Record:
+def _record(source: Source, line: int, columns: Row, fields: _Fields) -> Record:
     def string(name: str) -> str:
         if not isinstance(value := columns[name], str | None):
             raise source.error(line, f"field {name!r}: expected a string, found {reprlib.repr(value)}")
         return value or ""
 
-    context = None if context_field is None else string(context_field)
-    return Record(source, line, string(field), columns, field, context)
+    context = None if fields.context is None else string(fields.context)
+    text = string(fields.text)
+    return Record(source, line, text, columns, fields.text, context, True, fields.group_by, fields.order_by)

@@ -3,14 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections import deque
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from gpt2asm._base.errors import Error, InputError
 from gpt2asm._model import Model
 from gpt2asm._scoring import Score
 from gpt2asm._tables.readers import Record, Row
+from gpt2asm._tables.writers import Candidates
+
+_BIT = math.log(2)  # in nats
+_LARGEST_LOSS = math.log(sys.float_info.max)  # whose perplexity a float can hold
+
+
+class Measures(NamedTuple):
+    """What the user asks of each row. All but `bits` are arguments of `score_many`."""
+
+    word_correction: bool = False
+    bits: bool = False
+    entropy: bool = False
+    ranks: bool = False
+    top_k: int | None = None
 
 
 @dataclass(frozen=True)
@@ -22,6 +36,15 @@ class Token:
     logprob: float | None
 
 
+class Total(NamedTuple):
+    """The score of all that a record holds."""
+
+    logprob: float | None
+    loss: float | None
+    perplexity: float | None
+    n_tokens: int
+
+
 @dataclass(frozen=True)
 class Result:
     """A record and its score."""
@@ -30,6 +53,8 @@ class Result:
     record: Record
     score: Score
     model: Model
+    measures: Measures
+    part: int | None = None  # which of the score's parts the record is, if it is not the whole text
 
     def tokens(self) -> list[Token]:
         """Every token, even a first one that has no score."""
@@ -39,6 +64,21 @@ class Result:
         spell = self.model.token_bytes
         return [Token(token, spell(token), logprob) for token, logprob in zip(ids, logprobs, strict=True)]
 
+    def total(self) -> Total:
+        """The record's own score. With the word correction, a text's is the sum of its words'."""
+        score = self.score
+        logprob, count = None, len(self._own_tokens())
+        if self.part is not None:
+            logprob = (score.parts or [])[self.part].logprob
+        elif not self.measures.word_correction:
+            logprob = score.logprob
+        elif score.words and (score.unscored is None):
+            logprob = math.fsum(word.logprob or 0.0 for word in score.words)
+        if logprob is None or not count:
+            return Total(None, None, None, count)
+        loss = -logprob / count
+        return Total(logprob, loss, math.exp(loss) if loss <= _LARGEST_LOSS else math.inf, count)
+
     def rows(self, by: str, *, name_file: bool) -> Iterator[Row]:
         """One row for the text, or one for each word or token. An empty text has one too."""
         record = self.record
@@ -47,63 +87,63 @@ class Result:
         if by != "text":
             place["text_number"] = self.number
             columns = {name: value for name, value in columns.items() if name != record.field}
-        measures = self._measures(by)
-        columns = _renamed(columns, {*place, *measures[0]})
-        return (place | columns | each for each in measures)
+        scores = {"text": self._text_rows, "word": self._word_rows, "token": self._token_rows}[by]()
+        columns = _renamed(columns, {*place, *scores[0]})
+        return (place | columns | each for each in scores)
 
-    def _measures(self, by: str) -> list[Row]:
-        score = self.score
-        names: tuple[str, ...]
-        values: list[tuple[object, ...]]
-        if by == "word":
-            names = "word", "start", "end", "logprob"
-            values = [(word.text, word.start, word.end, word.logprob) for word in score.words or ()]
-        elif by == "token":
-            names = "token", "token_id", "logprob"
-            values = [
-                (token.spelling.decode(errors="backslashreplace"), token.id, token.logprob)
-                for token in self.tokens()
-            ]
-        else:
-            names = "logprob", "loss", "perplexity", "n_tokens"
-            perplexity = None if score.perplexity == math.inf else score.perplexity
-            values = [(score.logprob, score.loss, perplexity, len(score.tokens))]
-        return [dict(zip(names, each, strict=True)) for each in values] or [dict.fromkeys(names)]
+    def _own_tokens(self) -> range:
+        if self.part is None:
+            return range(len(self.score.tokens))
+        return (self.score.part_tokens or [])[self.part]
+
+    def _text_rows(self) -> list[Row]:
+        total, own = self.total(), self._own_tokens()
+        row = total._asdict() | ({"perplexity": None} if total.perplexity == math.inf else {})
+        first_is_scored = self.part is not None or self.score.unscored is None
+        return [row | self._extras(total.logprob, own[0] if own and first_is_scored else None)]
+
+    def _word_rows(self) -> list[Row]:
+        rows = [
+            {"word": word.text, "start": word.start, "end": word.end, "logprob": word.logprob}
+            | self._extras(word.logprob, own[0] if own else None)
+            for word, own in zip(self.score.words or (), self.score.word_tokens or (), strict=True)
+        ]
+        return rows or [dict.fromkeys(("word", "start", "end", "logprob")) | self._extras(None, None)]
+
+    def _token_rows(self) -> list[Row]:
+        rows = [
+            describe_token(self.model, token.id)
+            | {"logprob": token.logprob}
+            | self._extras(token.logprob, index if index >= 0 else None)
+            for index, token in enumerate(self.tokens(), 0 if self.score.unscored is None else -1)
+        ]
+        return rows or [dict.fromkeys(("token", "token_id", "logprob")) | self._extras(None, None)]
+
+    def _extras(self, logprob: float | None, first: int | None) -> Row:
+        """The columns that were asked for, in a row whose first token has this index in the score."""
+        score, asked = self.score, self.measures
+        row: Row = {}
+        if asked.bits:
+            row["surprisal"] = None if logprob is None else 0.0 - logprob / _BIT  # This is never -0.0.
+        if asked.entropy:
+            row["entropy"] = None
+            if first is not None and score.entropy is not None:
+                row["entropy"] = float(score.entropy[first]) / (_BIT if asked.bits else 1)
+        if asked.ranks:
+            row["rank"] = None if first is None or score.ranks is None else int(score.ranks[first])
+        if asked.top_k:
+            row["top"] = None
+            if first is not None and score.top_tokens is not None and score.top_logprobs is not None:
+                row["top"] = Candidates(
+                    describe_token(self.model, int(token)) | {"logprob": float(value)}
+                    for token, value in zip(score.top_tokens[first], score.top_logprobs[first], strict=True)
+                )
+        return row
 
 
-def score_records(
-    model: Model,
-    records: Iterable[Record],
-    *,
-    context: str | None,
-    bos: bool | None,
-    eos: bool,
-    stride: int | None,
-) -> Iterator[Result]:
-    """Score records in order. A bad one raises, with its place, after the results of those before it."""
-    waiting: deque[Record] = deque()
-    unreadable: list[Error] = []
-
-    def texts() -> Iterator[str | tuple[str, str]]:
-        try:
-            for record in records:
-                waiting.append(record)
-                yield record.text if record.context is None else (record.context, record.text)
-        except Error as error:
-            unreadable.append(error)
-
-    try:
-        scores = model.score_many(texts(), context=context, bos=bos, eos=eos, stride=stride)
-        for number, score in enumerate(scores, 1):
-            yield Result(number, waiting.popleft(), score, model)
-    except InputError as error:
-        if error.index is None:
-            raise
-        source, line = waiting[0].source, waiting[0].line
-        cause = error.reason
-        raise (source.error(line, cause) if line else InputError(f"{source}: {cause}")) from None
-    if unreadable:
-        raise unreadable[0]
+def describe_token(model: Model, token: int) -> Row:
+    """A token's columns. Part of a character is spelled as bytes."""
+    return {"token": model.token_bytes(token).decode(errors="backslashreplace"), "token_id": token}
 
 
 def _renamed(columns: Row, taken: set[str]) -> Row:

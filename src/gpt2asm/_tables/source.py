@@ -47,7 +47,8 @@ class Source:
             elif sys.stdin is None:
                 raise FileError("cannot read standard input: it is closed")
             else:
-                data = sys.stdin.buffer
+                # Python aborts at exit if a thread is still waiting inside the buffered stream.
+                data = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
             # Bad bytes are decoded as surrogates and refused below, so that the error names their line.
             # A strict decoder would fail earlier, as soon as they entered its buffer.
             file = io.TextIOWrapper(data, self.encoding, "surrogateescape")

@@ -1,4 +1,4 @@
-"""Rows as a table, JSON Lines or CSV. Each format is a function from rows to pieces of text."""
+"""Rows as a table, JSON Lines, CSV or TSV. Each format is a function from rows to pieces of text."""
 
 from __future__ import annotations
 
@@ -6,17 +6,34 @@ import csv
 import io
 import json
 import re
+import reprlib
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 
 from gpt2asm._base.errors import Error
 from gpt2asm._base.terminal import CONTROLS, one_line
+from gpt2asm._tables.hints import hint
 from gpt2asm._tables.readers import Record, Row
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")  # with the full-width signs
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 _BLOCK = 100  # rows of a table that are aligned together
 _WIDEST = 60  # a longer cell overflows its column, and does not widen it
+
+
+class Candidates(list[Row]):
+    """A cell that lists tokens, each with its `token` and `logprob`. A table for reading shortens it."""
+
+
+def formatted(
+    rows: Iterable[tuple[Record | None, Row] | None], form: str, *, verbatim: bool
+) -> Iterator[str]:
+    """Write rows, each given with the record that it came from. At a None, no row is held back."""
+    if form == "table":
+        return table(each and each[1] for each in rows)
+    if form == "jsonl":
+        return json_lines(row for _, row in filter(None, rows))
+    lines = _cells(filter(None, rows))
+    return (_delimited(cells, form) for cells in (lines if verbatim else _guarded(lines)))
 
 
 def json_lines(rows: Iterable[Row]) -> Iterator[str]:
@@ -26,31 +43,19 @@ def json_lines(rows: Iterable[Row]) -> Iterator[str]:
         yield CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", line) + "\n"
 
 
-def csv_lines(rows: Iterable[tuple[Record, Row]]) -> Iterator[str]:
-    """CSV under the first row's names, in which no cell is a formula."""
-    header: Row = {}
-    for record, row in rows:
-        if not header:
-            header = row
-            yield _csv_line(header)
-        if extra := [name for name in row if name not in header]:
-            cause = f"field {extra[0]!r} is not in the first row, which is CSV's header: use --format jsonl"
-            raise record.source.error(record.line or 1, cause)
-        yield _csv_line(row.get(name) for name in header)
-
-
-def table(rows: Iterable[Row]) -> Iterator[str]:
+def table(rows: Iterable[Row | None]) -> Iterator[str]:
     """Aligned columns, with a new header wherever the names change."""
-    for names, alike in groupby(rows, tuple):
-        header = [[one_line(name) for name in names]]
-        widths = [0] * len(names)
-        for block in _blocks(alike):
-            numeric = [any(_is_number(row[name]) for row in block) for name in names]
-            lines = header + [[_table_cell(value) for value in row.values()] for row in block]
-            for column, cells in enumerate(zip(*lines, strict=True)):
-                widths[column] = min(max(widths[column], *map(_width, cells)), _WIDEST)
-            yield "".join("  ".join(map(_pad, line, widths, numeric)).rstrip() + "\n" for line in lines)
-            header = []
+    names: list[str] = []
+    widths: list[int] = []
+    for block in _blocks(rows):
+        lines = [[_table_cell(value) for value in row.values()] for row in block]
+        if list(block[0]) != names:
+            names, widths = list(block[0]), [0] * len(block[0])
+            lines.insert(0, [one_line(name) for name in names])
+        numeric = [any(_is_number(row[name]) for row in block) for name in names]
+        for column, cells in enumerate(zip(*lines, strict=True)):
+            widths[column] = min(max(widths[column], *map(_width, cells)), _WIDEST)
+        yield "".join("  ".join(map(_pad, line, widths, numeric)).rstrip() + "\n" for line in lines)
 
 
 def spell(value: object) -> str:
@@ -60,22 +65,54 @@ def spell(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _csv_line(values: Iterable[object]) -> str:
-    cells = (spell(value).replace("\0", r"\x00") for value in values)
+def _cells(rows: Iterable[tuple[Record | None, Row]]) -> Iterator[list[str]]:
+    """The first row's names, and then each row's cells under them."""
+    header: Row = {}
+    for record, row in rows:
+        if not header:
+            header = row
+            yield list(header)
+        if record and (extra := [name for name in row if name not in header]):
+            cause = f"field {extra[0]!r} is not in the first row, which is the header: use --format jsonl"
+            raise record.source.error(record.line or 1, cause)
+        yield [spell(row.get(name)) for name in header]
+
+
+def _guarded(lines: Iterable[list[str]]) -> Iterator[list[str]]:
+    """Put an apostrophe before each cell that a spreadsheet would take for a formula, and say so once."""
+    said = False
+    for cells in lines:
+        for index, cell in enumerate(cells):
+            if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
+                cells[index] = f"'{cell}"
+                if not said:
+                    hint(
+                        f"cells such as {reprlib.repr(cell)} get a leading ' so that no spreadsheet runs "
+                        "them as formulas: for R or pandas, pass --verbatim"
+                    )
+                said = True
+        yield cells
+
+
+def _delimited(cells: list[str], form: str) -> str:
+    """TSV is quoted as CSV is, which is what R, pandas and spreadsheets expect."""
     line = io.StringIO()
-    csv.writer(line).writerow(
-        f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell for cell in cells
-    )
-    return line.getvalue()
+    writer = csv.writer(line, delimiter="\t" if form == "tsv" else ",")
+    writer.writerow(cell.replace("\0", r"\x00") for cell in cells)
+    return line.getvalue()[:-2] + "\n" if form == "tsv" else line.getvalue()
 
 
-def _blocks(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    """Group rows into blocks. The rows before an error or Ctrl-C are yielded before it is raised."""
+def _blocks(rows: Iterable[Row | None]) -> Iterator[list[Row]]:
+    """Group rows that have the same names. The rows before a None, an error or Ctrl-C are yielded then."""
     block: list[Row] = []
     stopped = None
     try:
         for row in rows:
-            block.append(row)
+            if block and (row is None or list(row) != list(block[0])):
+                yield block
+                block = []
+            if row is not None:
+                block.append(row)
             if len(block) == _BLOCK:
                 yield block
                 block = []
@@ -92,6 +129,8 @@ def _is_number(value: object) -> bool:
 
 
 def _table_cell(value: object) -> str:
+    if isinstance(value, Candidates):
+        return one_line(", ".join(f"{each['token']!r} {each['logprob']:.2f}" for each in value))
     if isinstance(value, float):
         return f"{value:.4f}" if 1e-4 <= abs(value) < 1e9 else f"{value:.4g}"
     return "-" if value is None else one_line(spell(value))

@@ -1,0 +1,39 @@
+"""Print the likeliest tokens to come after a text."""
+
+from __future__ import annotations
+
+import argparse
+import math
+
+from gpt2asm._cli.common import add_model_options, load_model
+from gpt2asm._cli.outputs import ROW_FORMATS, add_output_options, format_of, write
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "text", metavar="TEXT", help="with no space at its end: a space starts the next token"
+    )
+    parser.add_argument("--top-k", type=int, default=10, metavar="K", help="how many to print (default: 10)")
+    parser.add_argument(
+        "--bos", action=argparse.BooleanOptionalAction, help="put end-of-text first (default: yes)"
+    )
+    add_output_options(parser.add_argument_group("output"), ROW_FORMATS)
+    add_model_options(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from gpt2asm._base.arguments import integer
+    from gpt2asm._tables.results import describe_token
+    from gpt2asm._tables.writers import formatted
+
+    form = format_of(options, ROW_FORMATS)
+    integer("top_k", options.top_k, 1)  # A bad option is reported before a model is fetched.
+    with load_model(options) as model:
+        candidates = model.predict(options.text, top_k=options.top_k, bos=options.bos)
+        rows = [
+            {"rank": rank}
+            | describe_token(model, each.token)
+            | {"logprob": each.logprob, "probability": math.exp(each.logprob)}
+            for rank, each in enumerate(candidates, 1)
+        ]
+    write(formatted(((None, row) for row in rows), form, verbatim=options.verbatim), options.output)

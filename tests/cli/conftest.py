@@ -1,0 +1,14 @@
+import pytest
+
+from gpt2asm._cli import main
+
+
+@pytest.fixture
+def score(capsys, checkpoint, backend, monkeypatch, tmp_path):
+    """Run the command in an empty folder, and return its status, its output and its messages."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GPT2A_BACKEND", backend)
+    return lambda *given: (
+        main(["score", "-m", str(checkpoint), "--threads=1", *given]),
+        *capsys.readouterr(),
+    )
