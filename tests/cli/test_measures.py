@@ -93,6 +93,9 @@ def test_tsv_gives_back_each_cell_and_can_be_read_again(score):
     [
         ("a.csv", "c,text\na,b\nc,d\n", "--context-field=c", "--separator"),
         ("a.csv", "c,text\n+amb,a b\n-amb,c d\n", "--format=tsv", "--verbatim"),
+        ("a.csv", "c,text\n a, b\n c, d\n", "--context-field=c", "line 2: a space at the start"),
+        ("a.csv", "c,text\na, b\nc\xa0d, e\n", "--context-field=c", "line 3: a no-break space"),
+        ("a.csv", "g,text\n1,e\u0301\n", "--group-by=g", "(NFC)"),
         ("a.csv", "text\n" + "word\n" * 150, "", "--group-by"),
         ("a.jsonl", '{"text": "a"}\n' * 3, "", "--group-by"),
         ("a.txt", '{"text": "a"}\n', "", "--input-format jsonl"),

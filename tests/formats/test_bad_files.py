@@ -31,7 +31,7 @@ LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b
 HTML = b"<!DOCTYPE html>\n<html><title>403 Forbidden</title></html>\n"
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" * 99
 PLAIN = ("text", "lines")  # an empty, cut or HTML file is a text like any other
-TABLES = ("JSON Lines", "CSV", "TSV")  # an empty one has no rows
+TABLES = ("JSON Lines", "CSV", "TSV", "groups")  # an empty one has no rows
 CHECKPOINTS = ("llm.c checkpoint", "safetensors", "PyTorch", "old PyTorch", "nanoGPT", "old nanoGPT")
 
 

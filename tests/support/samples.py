@@ -165,7 +165,9 @@ SAMPLES = {
     ),
     "CSV": Sample("corpus", "a.csv", holding('sep=;\nn;text\n1;"One;\n""two"" and three"\n'), read_corpus),
     "TSV": Sample("corpus", "a.tsv", holding('n\ttext\n1\tOne\n2\t"Two"" b"\n'), read_corpus),
-    "groups": Sample("corpus", "a.csv", holding("g;n;c;text\n1;1,5;;b\n1;1;So;a\n2;1e1;;c\n"), read_groups),
+    "groups": Sample(
+        "corpus", "a.csv", holding('g;n;c;text\n1;1,5;;b\n1;1;So;a\n2;1e1;;"c; and d"\n'), read_groups
+    ),
     "calibration": Sample("corpus", "a.txt", write_calibration, read_calibration),
     "cache entry": Sample("cache", "entry", write_entry, read_entry),
     "cache index": Sample("cache", "index", write_entry_index, read_entry_index),

@@ -133,12 +133,14 @@ def _read(options: argparse.Namespace) -> Callable[[RecordScorer], Iterator[Resu
     """Start to read the input, and return a function that scores it."""
     from gpt2asm._tables.bursts import bursts
     from gpt2asm._tables.groups import grouped
-    from gpt2asm._tables.hints import watch_for_single_words
+    from gpt2asm._tables.hints import watch_for_single_words, watch_for_unseen_characters
     from gpt2asm._tables.readers import Layout
 
     columns = options.field, options.context_field
     layout = Layout(options.input_format, *columns, options.quotes, tuple(options.group_by), options.order_by)
     files = open_inputs(options, layout)
+    if options.group_by or options.context_field is not None:
+        files = [watch_for_unseen_characters(file) for file in files]
     if options.group_by:
         tables = primed(grouped(files))
         return lambda scorer: scorer.score_groups(tables)

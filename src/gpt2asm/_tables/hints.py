@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import json
 import re
+import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -60,6 +61,27 @@ def _is_table(lines: list[str], separator: str) -> bool:
     named = separator == "\t" or all(map(_NAME.fullmatch, header))
     filled = sum(bool(name.strip()) for name in header)
     return named and filled > 1 and {len(row) for row in rows} == {len(header)}
+
+
+def watch_for_unseen_characters(records: Iterable[Record]) -> Iterator[Record]:
+    """Pass stimuli on, and name the first that a model reads differently from how a spreadsheet shows it."""
+    records = iter(records)
+    for record in records:
+        context = record.context or ""
+        both = f"{context} {record.text}"
+        if "\xa0" in both:
+            found = "a no-break space"
+        elif not unicodedata.is_normalized("NFC", both):
+            found = "a character that is not in Unicode's usual form (NFC)"
+        elif context.startswith(" ") and context.strip():
+            found = "a space at the start of the context"
+        else:
+            yield record
+            continue
+        hint(f"{record.source}, line {record.line}: {found} changes the score: retype it unless it is meant")
+        yield record
+        break
+    yield from records
 
 
 def watch_for_single_words(records: Iterable[Record]) -> Iterator[Record]:
