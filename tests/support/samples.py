@@ -18,7 +18,7 @@ from gpt2asm._formats.hellaswag import read_hellaswag
 from gpt2asm._formats.tokenizer import open_tokenizer
 from gpt2asm._prepare.calibration import choose_calibration
 from gpt2asm._tables.groups import grouped
-from gpt2asm._tables.readers import Layout, read
+from gpt2asm._tables.readers import Layout, read, strictly
 from gpt2asm._tables.source import Source
 from support import kinds, tiny, torch_files
 
@@ -85,7 +85,7 @@ def use_tokenizer(path):
 def read_corpus(path, **layout):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # A damaged text may look like a table.
-        return list(read(Source(str(path)), Layout(**layout)))
+        return list(strictly(read(Source(str(path)), Layout(**layout))))
 
 
 def read_groups(path):

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from stat import S_ISREG
@@ -15,9 +16,21 @@ from typing import TYPE_CHECKING, TypeVar
 from gpt2asm._base.errors import InputError
 
 if TYPE_CHECKING:
-    from gpt2asm._tables.readers import Layout, Record
+    from gpt2asm._tables.readers import BadRow, Layout, Record
 
 _T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a command reads."""
+
+    files: list[Iterator[Record | BadRow]]  # Each opens its file when its first row is asked for.
+    paths: list[str]  # with folders expanded, "-" for standard input, and none for --text
+
+    def share_done(self) -> float | None:
+        """The share of the files' stored bytes that has been read, or None if their size is unknown."""
+        return None
 
 
 def add_input_options(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +67,7 @@ def encoding(name: str) -> str:
     return name
 
 
-def open_inputs(options: argparse.Namespace, layout: Layout) -> list[Iterator[Record]]:
+def open_inputs(options: argparse.Namespace, layout: Layout) -> Inputs:
     """The records of each file, lazily. A file that is missing, or is also the output, is an error now."""
     from gpt2asm._base.files import file_errors
     from gpt2asm._tables.readers import Layout, Record, read
@@ -66,7 +79,7 @@ def open_inputs(options: argparse.Namespace, layout: Layout) -> list[Iterator[Re
         texts = options.text
         if layout.kind == "lines":
             texts = [line for text in texts for line in text.removesuffix("\n").split("\n")]
-        return [(Record(Source("--text"), None, text, {"text": text}) for text in texts)]
+        return Inputs([(Record(Source("--text"), None, text, {"text": text}) for text in texts)], [])
 
     paths = options.files or [STANDARD_INPUT]
     if not options.files and sys.stdin and sys.stdin.isatty():
@@ -77,7 +90,7 @@ def open_inputs(options: argparse.Namespace, layout: Layout) -> list[Iterator[Re
                 Path(path).stat()
         if _is_output(path, options.output):
             raise InputError(f"{Source(path)} is also the output: write to another file")
-    return [read(Source(path, options.encoding), layout) for path in paths]
+    return Inputs([read(Source(path, options.encoding), layout) for path in paths], paths)
 
 
 def may_pause(options: argparse.Namespace) -> bool:

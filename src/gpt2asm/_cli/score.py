@@ -134,11 +134,11 @@ def _read(options: argparse.Namespace) -> Callable[[RecordScorer], Iterator[Resu
     from gpt2asm._tables.bursts import bursts
     from gpt2asm._tables.groups import grouped
     from gpt2asm._tables.hints import watch_for_single_words, watch_for_unseen_characters
-    from gpt2asm._tables.readers import Layout
+    from gpt2asm._tables.readers import Layout, strictly
 
     columns = options.field, options.context_field
     layout = Layout(options.input_format, *columns, options.quotes, tuple(options.group_by), options.order_by)
-    files = open_inputs(options, layout)
+    files = [strictly(file) for file in open_inputs(options, layout).files]
     if options.group_by or options.context_field is not None:
         files = [watch_for_unseen_characters(file) for file in files]
     if options.group_by:

@@ -8,7 +8,7 @@ import reprlib
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpt2asm._base.errors import FormatError, InputError
 from gpt2asm._base.files import FailedDownload, failed_download
@@ -47,6 +47,16 @@ class Record:
     tabular: bool = False  # whether it is a row of a table or of JSON Lines
     group_by: tuple[str, ...] = ()  # the columns that say which text it is a part of
     order_by: str | None = None  # the column that gives its place in that text
+    kind: str = "text"  # or lines, jsonl, json, csv, tsv or parquet
+    raw: bytes = b""  # the row as its source spells it, with any line ending
+    header: bytes = b""  # all that comes before the rows of a CSV or TSV file
+    origin: tuple[Any, int] | None = None  # a Parquet row's RecordBatch, and its index there
+
+
+class BadRow(NamedTuple):
+    """A row that cannot be read. The rows after it still can."""
+
+    error: FormatError
 
 
 class _Fields(NamedTuple):
@@ -58,7 +68,7 @@ class _Fields(NamedTuple):
     order_by: str | None
 
 
-def read(source: Source, layout: Layout) -> Iterator[Record]:
+def read(source: Source, layout: Layout) -> Iterator[Record | BadRow]:
     """Return a source's records, lazily. Options that do not suit it are an error at once."""
     kind = layout.kind or _KINDS.get(Path(source.path).suffix.lower(), "text")
     if kind == "jsonl":
@@ -68,6 +78,14 @@ def read(source: Source, layout: Layout) -> Iterator[Record]:
     if layout.field is not None or layout.context_field is not None or layout.group_by:
         raise InputError(f"{source} is read as text, which has no fields: pass --input-format jsonl|csv|tsv")
     return _lines(source) if kind == "lines" else _whole(source, asked=layout.kind is not None)
+
+
+def strictly(rows: Iterable[Record | BadRow]) -> Iterator[Record]:
+    """The same records, with an error at the first bad row."""
+    for row in rows:
+        if isinstance(row, BadRow):
+            raise row.error
+        yield row
 
 
 def _whole(source: Source, *, asked: bool) -> Iterator[Record]:
