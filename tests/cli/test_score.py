@@ -12,7 +12,7 @@ import pytest
 import gpt2asm
 from gpt2asm._cli import main
 from gpt2asm._tables import source
-from gpt2asm._tables.readers import Layout, read
+from gpt2asm._tables.readers import Layout, read, strictly
 
 portable = pytest.mark.portable
 HOSTILE = "=1+1 <script>alert(1)</script>\t\x1b[2J\x9b\u202e  שלום\n&amp; é"
@@ -29,7 +29,7 @@ def save(name, content):
 
 
 def records(name, content, encoding="utf-8", **layout):
-    return list(read(source.Source(save(name, content), encoding), Layout(**layout)))
+    return list(strictly(read(source.Source(save(name, content), encoding), Layout(**layout))))
 
 
 def objects(out):

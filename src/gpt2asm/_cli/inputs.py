@@ -7,49 +7,56 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from stat import S_ISREG
+from stat import S_ISDIR, S_ISREG
 from typing import TYPE_CHECKING, TypeVar
 
 from gpt2asm._base.errors import InputError
 
 if TYPE_CHECKING:
     from gpt2asm._tables.readers import BadRow, Layout, Record
+    from gpt2asm._tables.source import Meter
 
 _T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
 class Inputs:
     """What a command reads."""
 
-    files: list[Iterator[Record | BadRow]]  # Each opens its file when its first row is asked for.
-    paths: list[str]  # with folders expanded, "-" for standard input, and none for --text
+    def __init__(
+        self, files: list[Iterator[Record | BadRow]], paths: list[str], meter: Meter, size: int | None
+    ) -> None:
+        self.files = files  # Each opens its file when its first row is asked for.
+        self.paths = paths  # with folders expanded, "-" for standard input, and none for --text
+        self._meter, self._size = meter, size
 
     def share_done(self) -> float | None:
         """The share of the files' stored bytes that has been read, or None if their size is unknown."""
-        return None
+        return min(self._meter.done / self._size, 1.0) if self._size else None
 
 
 def add_input_options(parser: argparse.ArgumentParser) -> None:
     """Add the files, and the options that say how to read them."""
     texts = parser.add_mutually_exclusive_group()
-    texts.add_argument("files", nargs="*", default=[], metavar="FILE", help="(default or -: standard input)")
+    texts.add_argument(
+        "files", nargs="*", default=[], metavar="FILE", help="or a folder (default or -: standard input)"
+    )
     texts.add_argument("--text", action="append", help="score this text; may be repeated")
 
     reading = parser.add_argument_group("input")
     kind = reading.add_mutually_exclusive_group()
     kind.add_argument(
         "--input-format",
-        choices=["text", "lines", "jsonl", "csv", "tsv"],
+        choices=["text", "lines", "jsonl", "json", "csv", "tsv", "parquet"],
         help="(default: by the file's extension, or else text)",
     )
     kind.add_argument(
         "--lines", action="store_const", const="lines", dest="input_format", help="each line is a text"
     )
-    reading.add_argument("--field", metavar="NAME", help="the column or key of the text (default: text)")
+    reading.add_argument(
+        "--field", metavar="NAME", help="the text's column or key, such as a.b (default: text)"
+    )
     reading.add_argument(
         "--encoding", type=encoding, default="utf-8", metavar="NAME", help="(default: utf-8)"
     )
@@ -68,38 +75,46 @@ def encoding(name: str) -> str:
 
 
 def open_inputs(options: argparse.Namespace, layout: Layout) -> Inputs:
-    """The records of each file, lazily. A file that is missing, or is also the output, is an error now."""
+    """The rows of each file, lazily. A file that is missing, or is also an output, is an error now."""
     from gpt2asm._base.files import file_errors
-    from gpt2asm._tables.readers import Layout, Record, read
-    from gpt2asm._tables.source import STANDARD_INPUT, Source
+    from gpt2asm._tables.folders import shards
+    from gpt2asm._tables.hints import SpaceWatch
+    from gpt2asm._tables.readers import read
+    from gpt2asm._tables.source import STANDARD_INPUT, Meter, Source
 
+    meter = Meter()
     if options.text:
-        if layout not in (Layout(), Layout("text"), Layout("lines")):
-            raise InputError("--text is plain text, which has no fields: put a table in a file")
-        texts = options.text
-        if layout.kind == "lines":
-            texts = [line for text in texts for line in text.removesuffix("\n").split("\n")]
-        return Inputs([(Record(Source("--text"), None, text, {"text": text}) for text in texts)], [])
-
-    paths = options.files or [STANDARD_INPUT]
+        return Inputs([_given_texts(options.text, layout)], [], meter, None)
     if not options.files and sys.stdin and sys.stdin.isatty():
         raise InputError("nothing to score: pass a FILE or --text, or - to type the text")
+
+    outputs = _outputs(options)
+
+    def is_written(path: Path | str) -> bool:
+        status = _status(str(path))
+        return status is not None and any(os.path.samestat(status, each) for each in outputs)
+
+    paths: list[str] = []
+    for path in options.files or [STANDARD_INPUT]:
+        with file_errors(Path(path)):
+            is_folder = path != STANDARD_INPUT and Path(path).is_dir()
+        paths += shards(Path(path), layout.kind, is_written) if is_folder else [path]
+    size: int | None = 0
     for path in paths:
-        if path != STANDARD_INPUT:
-            with file_errors(Path(path)):
-                Path(path).stat()
-        if _is_output(path, options.output):
+        with file_errors(Path(path)):
+            status = _status(path) if path == STANDARD_INPUT else Path(path).stat()
+        if status and status.st_size and is_written(path):
             raise InputError(f"{Source(path)} is also the output: write to another file")
-    return Inputs([read(Source(path, options.encoding), layout) for path in paths], paths)
+        size = size + status.st_size if size is not None and status and S_ISREG(status.st_mode) else None
+    watch = SpaceWatch(getattr(options, "context", None), getattr(options, "separator", None))
+    files = [watch(read(Source(path, options.encoding, meter=meter), layout)) for path in paths]
+    return Inputs(files, paths, meter, size)
 
 
 def may_pause(options: argparse.Namespace) -> bool:
     """Whether any input is a pipe or a terminal, whose next row may be long in coming."""
-    for path in [] if options.text else options.files or ["-"]:
-        with suppress(OSError, AttributeError):  # a stream that is not a file
-            if not S_ISREG(_status(path).st_mode):
-                return True
-    return False
+    found = filter(None, map(_status, [] if options.text else options.files or ["-"]))
+    return any(not S_ISREG(status.st_mode) and not S_ISDIR(status.st_mode) for status in found)
 
 
 def primed(items: Iterator[_T]) -> Iterator[_T]:
@@ -107,13 +122,33 @@ def primed(items: Iterator[_T]) -> Iterator[_T]:
     return chain(list(islice(items, 1)), items)
 
 
-def _status(path: str) -> os.stat_result:
-    return os.fstat(sys.stdin.fileno()) if path == "-" else Path(path).stat()
+def _given_texts(texts: list[str], layout: Layout) -> Iterator[Record]:
+    from gpt2asm._tables.readers import Layout, Record
+    from gpt2asm._tables.source import Source
+
+    if layout not in (Layout(), Layout("text"), Layout("lines")):
+        raise InputError("--text is plain text, which has no fields: put a table in a file")
+    if layout.kind == "lines":
+        texts = [line for text in texts for line in text.removesuffix("\n").split("\n")]
+    source, kind = Source("--text"), layout.kind or "text"
+    return (
+        Record(source, None, text, {"text": text}, kind=kind, raw=text.encode(errors="replace"))
+        for text in texts
+    )
 
 
-def _is_output(path: str, output: Path | None) -> bool:
-    with suppress(OSError, AttributeError):  # no such file yet, or a stream that is not a file
-        read = _status(path)
-        written = output.stat() if output else os.fstat(sys.stdout.fileno())
-        return read.st_size > 0 and os.path.samestat(read, written)
-    return False
+def _status(path: str) -> os.stat_result | None:
+    with suppress(OSError, AttributeError):  # no such file, or a stream that is not a file
+        return os.fstat(sys.stdin.fileno()) if path == "-" else Path(path).stat()
+    return None
+
+
+def _outputs(options: argparse.Namespace) -> list[os.stat_result]:
+    """The files that the run writes to, as far as they exist yet."""
+    found = []
+    if rejected := getattr(options, "rejected", None):
+        with suppress(OSError):
+            found.append(rejected.stat())
+    with suppress(OSError, AttributeError, ValueError):
+        found.append(options.output.stat() if options.output else os.fstat(sys.stdout.fileno()))
+    return found

@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from queue import Empty, Queue
 from threading import Thread
+from typing import TypeVar
 
-from gpt2asm._tables.readers import Record
+from gpt2asm._tables.records import BadRow, Record
 
+_Row = TypeVar("_Row", bound=Record | BadRow)
 _AHEAD = 16  # Records that may wait to be scored. They are few, since each may be very long.
 _LULL = 0.01  # Seconds with no record that end a burst. A busy pipe's gaps are shorter.
 
 
-def bursts(records: Iterator[Record]) -> Iterator[Iterator[Record]]:
+def bursts(records: Iterator[_Row]) -> Iterator[Iterator[_Row]]:
     """Yield bursts, each of which must be read to its end. A reader's error is raised in its place.
 
     A thread does the reading, because only a parser can tell whether the bytes so far make a whole row.
     """
-    queue: Queue[Record | Exception | None] = Queue(_AHEAD)
+    queue: Queue[_Row | Exception | None] = Queue(_AHEAD)
     ended = False
 
     def read() -> None:
@@ -29,9 +31,9 @@ def bursts(records: Iterator[Record]) -> Iterator[Iterator[Record]]:
         else:
             queue.put(None)
 
-    def burst(item: Record | Exception | None) -> Iterator[Record]:
+    def burst(item: _Row | Exception | None) -> Iterator[_Row]:
         nonlocal ended
-        while isinstance(item, Record):
+        while item is not None and not isinstance(item, Exception):
             yield item
             try:
                 item = queue.get(timeout=_LULL)

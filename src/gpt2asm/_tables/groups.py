@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import reprlib
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 from gpt2asm._base.errors import FormatError
 from gpt2asm._tables.hints import hint
-from gpt2asm._tables.readers import Record
+from gpt2asm._tables.records import Record
 from gpt2asm._tables.writers import spell
 
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,3})?", re.ASCII)
@@ -69,7 +70,12 @@ def _error(record: Record, cause: str) -> FormatError:
 
 def _cell(record: Record, name: str) -> str:
     """A spreadsheet saves merged cells as empty ones, so an empty cell could belong to any group."""
-    if not (cell := spell(record.columns[name]).strip()):
+    value = record.cell(name)
+    try:
+        cell = spell(value).strip()
+    except TypeError:  # Parquet has types that JSON lacks, such as dates and decimals.
+        cell = str(value)
+    if not cell or (isinstance(value, float) and math.isnan(value)):
         raise _error(record, f"field {name!r} is empty, so the row has no place in a text: fill it in")
     return cell
 
@@ -91,7 +97,7 @@ def _order(records: list[Record]) -> list[int]:
     numbers = [Decimal(cell.replace(",", ".")) for cell in cells]
     order = sorted(range(len(cells)), key=numbers.__getitem__)
 
-    typed = isinstance(records[0].columns[records[0].order_by], str)  # JSON's own numbers are never in doubt.
+    typed = isinstance(records[0].cell(records[0].order_by), str)  # JSON's own numbers are never in doubt.
     if typed and all(map(_THOUSANDS.fullmatch, cells)):
         whole = [Decimal(re.sub("[.,]", "", cell)) for cell in cells]
         if order != sorted(range(len(cells)), key=whole.__getitem__):

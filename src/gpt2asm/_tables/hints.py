@@ -9,11 +9,11 @@ import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TypeVar
 
-if TYPE_CHECKING:
-    from gpt2asm._tables.readers import Record
+from gpt2asm._tables.records import BadRow, Record
 
+_Row = TypeVar("_Row", bound=Record | BadRow)
 _LINES = 20  # that show what a text is
 _LONGEST = 100_000  # characters of a line that is looked at
 _ROWS, _FEWEST_ROWS = 100, 3  # that show whether a table has a word in each row
@@ -27,8 +27,9 @@ def hint(message: str) -> None:
     warnings.warn(message, stacklevel=2)
 
 
-def check_plain_text(name: str, lines: Iterable[str]) -> None:
+def check_plain_text(name: str, text: str) -> None:
     """Say so if a file that is taken as one text is plainly JSON Lines or a table."""
+    lines = (match[0] for match in re.finditer(r".+\n?", text))
     sample = list(islice((line for line in lines if line.strip()), _LINES))
     if sample and all(map(is_json_object, sample)):
         kind, option = "JSON Lines", "jsonl"
@@ -63,10 +64,13 @@ def _is_table(lines: list[str], separator: str) -> bool:
     return named and filled > 1 and {len(row) for row in rows} == {len(header)}
 
 
-def watch_for_unseen_characters(records: Iterable[Record]) -> Iterator[Record]:
+def watch_for_unseen_characters(records: Iterable[_Row]) -> Iterator[_Row]:
     """Pass stimuli on, and name the first that a model reads differently from how a spreadsheet shows it."""
     records = iter(records)
     for record in records:
+        if not isinstance(record, Record):
+            yield record
+            continue
         context = record.context or ""
         both = f"{context} {record.text}"
         if "\xa0" in both:
@@ -78,18 +82,19 @@ def watch_for_unseen_characters(records: Iterable[Record]) -> Iterator[Record]:
         else:
             yield record
             continue
-        hint(f"{record.source}, line {record.line}: {found} changes the score: retype it unless it is meant")
+        place = f"{record.source}, {record.source.unit} {record.line}"
+        hint(f"{place}: {found} changes the score: retype it unless it is meant")
         yield record
         break
     yield from records
 
 
-def watch_for_single_words(records: Iterable[Record]) -> Iterator[Record]:
+def watch_for_single_words(records: Iterable[_Row]) -> Iterator[_Row]:
     """Pass records on, and say so if nine in ten of a table's first rows hold one word."""
     records = iter(records)
     texts = single = 0
     for record in islice(records, _ROWS):
-        if record.tabular and (words := record.text.split(maxsplit=1)):
+        if isinstance(record, Record) and record.tabular and (words := record.text.split(maxsplit=1)):
             texts += 1
             single += len(words) == 1 and not _UNSPACED.search(words[0])
         yield record
@@ -99,3 +104,32 @@ def watch_for_single_words(records: Iterable[Record]) -> Iterator[Record]:
             "into texts, or --context-field COLUMN"
         )
     yield from records
+
+
+class SpaceWatch:
+    """Says once in a run that a row's context or text ends in a space, which costs many nats.
+
+    A tokenizer joins a space to the word after it, so a space on its own is a rare token.
+    """
+
+    def __init__(self, context: str | None, separator: str | None) -> None:
+        self._context = context  # of the rows that have none of their own
+        self._watch_contexts, self._watch_texts = separator is None, True
+
+    def __call__(self, rows: Iterable[_Row]) -> Iterator[_Row]:
+        """Pass rows on."""
+        for row in rows:
+            if isinstance(row, Record) and row.tabular:
+                self._check(row)
+            yield row
+
+    def _check(self, record: Record) -> None:
+        if self._watch_contexts and (record.context or self._context or "").endswith(" "):
+            self._watch_contexts = False
+            cause = "the context ends in a space, which makes the next word far less likely"
+            hint(str(record.source.error(record.line or 1, f'{cause}: pass --separator " "')))
+        # The parts of a group lose the spaces around them.
+        if self._watch_texts and record.text.endswith(" ") and not record.group_by:
+            self._watch_texts = False
+            cause = "the text ends in a space, which is scored as an unlikely token of its own"
+            hint(str(record.source.error(record.line or 1, f"{cause}: remove it, unless it is meant")))
