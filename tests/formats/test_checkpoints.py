@@ -58,8 +58,12 @@ def test_prefix_masks_and_a_copy_of_the_head(tmp_path):
 def test_untied_head(tmp_path):
     weights = dataclasses.replace(WEIGHTS, head=-WEIGHTS.wte)
     assert_holds(tiny.write_huggingface(tmp_path / "untied", weights), tiny.named_tensors(weights))
-    with pytest.raises(FormatError, match="tie_word_embeddings"):
-        open_checkpoint(tiny.write_huggingface(tmp_path / "tied", weights, tie_word_embeddings=True)).read()
+    np.testing.assert_array_equal(
+        open_checkpoint(tiny.write_huggingface(tmp_path / "tied", weights, tie_word_embeddings=True))
+        .read()
+        .head,
+        weights.head,
+    )
 
 
 def test_end_of_text_comes_from_the_tokenizer_when_the_model_has_none(tmp_path):

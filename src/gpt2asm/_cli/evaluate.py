@@ -1,4 +1,4 @@
-"""Print the mean loss on an llm.c token file, or the accuracy on an llm.c HellaSwag file."""
+"""Print the mean loss on a file of token ids, or the accuracy on an llm.c HellaSwag file."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import argparse
 import json
 import math
 import time
+import warnings
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
@@ -15,10 +16,15 @@ from gpt2asm._base.errors import InputError
 from gpt2asm._cli.common import add_model_options, load_model, note_speed
 
 _LENGTH = 64
+_CHECKED = 1_000_000  # ids, even if fewer are scored, when the file does not say that it holds tokens
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="an llm.c token file or HellaSwag file")
+    parser.add_argument(
+        "file",
+        metavar="FILE",
+        help="an llm.c token file or HellaSwag file, nanoGPT's val.bin, or a .npy file of ids",
+    )
     parser.add_argument(
         "--samples", type=int, metavar="N", help="score the first N windows or examples (default: all)"
     )
@@ -41,10 +47,11 @@ def run(options: argparse.Namespace) -> None:
 
 def _tokens(options: argparse.Namespace, path: Path, samples: int | None) -> tuple[dict[str, object], str]:
     from gpt2asm._base.arguments import integer
-    from gpt2asm._formats import read_tokens
+    from gpt2asm._formats.llmc_header import kind_of
+    from gpt2asm._formats.token_files import read_token_file
     from gpt2asm._scoring.score import perplexity
 
-    ids = read_tokens(path)
+    ids = read_token_file(path)
     length = _LENGTH if options.length is None else integer("--length", options.length, 1)
     samples = samples or max((len(ids) - 1) // length, 1)
     count = samples * length
@@ -53,7 +60,12 @@ def _tokens(options: argparse.Namespace, path: Path, samples: int | None) -> tup
 
     with load_model(options) as model:
         integer("--length", length, 1, model.config.context_length)
-        _check_ids(path, int(ids[: count + 1].max()), model)
+        checked = ids[: count + 1 if kind_of(path) else max(count + 1, _CHECKED)]
+        smallest, largest, size = int(checked.min()), int(checked.max()), model.config.vocab_size
+        _check_ids(path, smallest if smallest < 0 else largest, model)
+        if not kind_of(path) and largest < size // 4:
+            message = f"{path}: its ids reach only {largest:,} of {size:,}: is it from another tokenizer?"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
         windows = (ids[start : start + length + 1] for start in range(0, count, length))
         loss = math.fsum(_losses(model.score_many(windows, bos=False), samples, "window")) / samples
     result = {"loss": loss, "perplexity": perplexity(loss), "n_tokens": count}
@@ -90,9 +102,9 @@ def _hellaswag(options: argparse.Namespace, path: Path, samples: int | None) -> 
     )
 
 
-def _check_ids(path: Path, largest: int, model: gpt2asm.Model) -> None:
-    if largest >= (size := model.config.vocab_size):
-        raise InputError(f"{path}: token id {largest} is out of range: expected 0 to {size - 1}")
+def _check_ids(path: Path, furthest: int, model: gpt2asm.Model) -> None:
+    if not 0 <= furthest < (size := model.config.vocab_size):
+        raise InputError(f"{path}: token id {furthest} is out of range: expected 0 to {size - 1}")
 
 
 def _losses(scores: Iterable[gpt2asm.Score], count: int, unit: str) -> list[float]:

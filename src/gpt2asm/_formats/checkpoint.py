@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from gpt2asm._base.weights import Block, Config, Floats, Linear, Norm, Weights
 # By safetensors' names. NumPy has no bfloat16, so it is read as integers.
 DTYPES: dict[str, np.dtype[Any]] = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": np.dtype("<u2")}
 MOST_AXES = 64
+_MERGED_AT_ONCE = 32_768  # values, whose sums stay in the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,11 @@ class Tensor:
         """A tensor whose elements follow one another."""
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return cls(path, offset, dtype, shape, strides)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of its values as they are stored."""
+        return math.prod(self.shape) * DTYPES[self.dtype].itemsize
 
     def transposed(self) -> Tensor:
         """The same elements, with the axes reversed."""
@@ -63,6 +69,33 @@ class Tensor:
 
 
 @dataclass(frozen=True)
+class LowRank:
+    """A change to a matrix: `scale` times `left`, (rows, rank), times `right`, (rank, columns)."""
+
+    left: Tensor
+    right: Tensor
+    scale: float
+
+    def added_to(self, matrix: Floats, rows: Sequence[int] | slice = slice(None)) -> Floats:
+        """The changed matrix, or the changed `rows` if `matrix` holds only those.
+
+        BLAS sums in an order that depends on the CPU. Here each product is exact in float64, and they are
+        summed in the order of the ranks, so the bits are the same everywhere.
+        """
+        merged = np.empty(matrix.shape, np.float32)
+        step = max(_MERGED_AT_ONCE // matrix.shape[1], 1)
+        with np.errstate(all="ignore"):  # The caller checks that the result is finite.
+            left, right = self.left.alone(rows), self.right.alone().astype(np.float64, order="C")
+            for start in range(0, len(matrix), step):
+                part = slice(start, start + step)
+                total = np.zeros(merged[part].shape)
+                for column, row in zip(left[part].T.astype(np.float64), right, strict=True):
+                    total += column[:, None] * row
+                merged[part] = matrix[part] + self.scale * total
+        return merged
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     """A checkpoint whose headers have been checked, and whose weights have not been read yet."""
 
@@ -73,7 +106,8 @@ class Checkpoint:
     # These are the tensors of `tensor_shapes`. The biases may be absent, and lm_head.weight may be present.
     tensors: Mapping[str, Tensor]
     find_tokenizer: Callable[[], Path | None]
-    tied_head: bool = True
+    tied_head: bool = True  # as its config says. A stored head that differs is used all the same.
+    updates: Mapping[str, LowRank] = field(default_factory=dict)  # an adapter's changes to `tensors`
 
     @property
     def tokenizer_source(self) -> Path | None:
@@ -138,21 +172,20 @@ class LazyWeights:
         """The head, if it differs from `wte`."""
         if "lm_head.weight" not in self._tensors:
             return None
-        if np.array_equal(head := self._values("lm_head.weight"), self.wte):
-            return None
-        if self._checkpoint.tied_head:
-            name = self._checkpoint.name
-            raise FormatError(f"{name}: tie_word_embeddings is set, but lm_head.weight differs from wte")
-        return head
+        head = self._values("lm_head.weight")
+        return None if np.array_equal(head, self.wte) else head
 
     def embeddings(self, ids: Sequence[int]) -> Floats:
         """Some rows of `wte`, without reading the rest."""
-        return self._finite("wte.weight", self._tensors["wte.weight"].alone(list(ids)))
+        return self._finish("wte.weight", self._tensors["wte.weight"].alone(list(ids)), list(ids))
 
     def _values(self, name: str) -> Floats:
-        return self._finite(name, self._read(self._tensors[name]))
+        return self._finish(name, self._read(self._tensors[name]))
 
-    def _finite(self, name: str, array: Floats) -> Floats:
+    def _finish(self, name: str, array: Floats, rows: Sequence[int] | slice = slice(None)) -> Floats:
+        """Apply any update to these rows of a tensor, and check that they are finite."""
+        if update := self._checkpoint.updates.get(name):
+            array = update.added_to(array, rows)
         if not (math.isfinite(array.min()) and math.isfinite(array.max())):
             raise FormatError(f"{self._checkpoint.name}: the tensor {name} holds NaN or infinity")
         return array

@@ -17,7 +17,7 @@ Source = str | os.PathLike[str]
 
 GPT2 = "openai-community/gpt2"
 
-_SHORT_NAMES = {
+SHORT_NAMES = {
     "distilgpt2": "distilbert/distilgpt2",
     **{name: f"openai-community/{name}" for name in ("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl")},
 }
@@ -38,8 +38,8 @@ def locate(source: Source) -> Path | str:
         if path.exists():
             return path
     if isinstance(source, str):
-        if name in _SHORT_NAMES:
-            return _SHORT_NAMES[name]
+        if name in SHORT_NAMES:
+            return SHORT_NAMES[name]
         match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", name, re.ASCII)
         # A file's suffix, or a local folder with the owner's name, shows that a path was meant.
         if match and not name.endswith(_FILE_SUFFIXES) and not Path(match[1]).is_dir():

@@ -17,7 +17,7 @@ from gpt2asm._base.weights import Config
 from gpt2asm._formats import hub
 from gpt2asm._formats.checkpoint import MOST_AXES, Checkpoint, Tensor, check_shape, tensor_shapes
 from gpt2asm._formats.pytorch import is_pytorch, read_pytorch
-from gpt2asm._formats.state_dict import HEAD, plain_names, select
+from gpt2asm._formats.state_dict import HEAD, LANGUAGE_MODEL, OLD_HEAD, plain_names, select, select_linear
 from gpt2asm._formats.tokenizer import (
     GPT2_EOT,
     SETTINGS_FILENAME,
@@ -26,10 +26,11 @@ from gpt2asm._formats.tokenizer import (
     open_tokenizer,
     search_for_tokenizer,
 )
+from gpt2asm._formats.wrappers import find_state, unwrap
 
 INDEX_SUFFIX = ".index.json"
 
-_WEIGHTS = [  # in transformers' order of preference
+WEIGHTS = [  # in transformers' order of preference
     name + suffix for name in ("model.safetensors", "pytorch_model.bin") for suffix in ("", INDEX_SUFFIX)
 ]
 _TANH_GELU = ("gelu_new", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_fast", "gelu_accurate")
@@ -55,7 +56,6 @@ _FORK_SETTING = re.compile(
     r"(?:^|_)(?:rope|rotary|alibi|sliding_window|window_size|attention_window|multi_query|qk_norm|rms_?norm"
     r"|parallel_(?:attn|residual|block)|residual_connection_post_layernorm|softcap(?:ping)?|mup)(?:_|$)"
 )
-_LANGUAGE_MODEL = ("wte.", "wpe.", "h.", "ln_f.", "lm_head.")  # other tasks' heads play no part in the logits
 
 
 def open_huggingface(place: Path | str, weights: Path | None, tokenizer: Tokenizer | None) -> Checkpoint:
@@ -66,7 +66,7 @@ def open_huggingface(place: Path | str, weights: Path | None, tokenizer: Tokeniz
         raise FileError(f"{place} has no config.json")
     settings = read_json(small_file(config_path))
     # The settings are checked first, so that a model that is refused costs no download of its weights.
-    config = _parse_config(config_path, settings, search, tokenizer)
+    config = parse_config(config_path, settings, search, tokenizer)
     name = str(weights or place)
     weights, shards = (
         (weights, _find_shards(search, weights)) if weights else _find_weights(search, config_path)
@@ -74,13 +74,17 @@ def open_huggingface(place: Path | str, weights: Path | None, tokenizer: Tokeniz
     files = tuple(dict.fromkeys([config_path, weights, *shards]))
     identity = "+".join(hub.identity(place, path) for path in files)
 
-    stored = plain_names(weights, (item for shard in shards for item in _read_tensors(shard).items()))
-    stored = {key: tensor for key, tensor in stored.items() if key.startswith(_LANGUAGE_MODEL)}
-    tensors = select(weights, stored, tensor_shapes(config), "config.json")
+    stored = {key: t for key, t in _read_model(weights, shards).items() if key.startswith(LANGUAGE_MODEL)}
     tied = bool(settings.get("tie_word_embeddings", True))
+    if tied and "wte.weight" in stored:
+        stored.pop(OLD_HEAD, None)  # transformers no longer knows this name, and so ties the head.
+    # This matrix is never square, so it shows how all are stored.
+    qkv = stored.get("h.0.attn.c_attn.weight")
+    is_linear = qkv and qkv.shape == (3 * config.n_embd, config.n_embd)
+    tensors = (select_linear if is_linear else select)(weights, stored, tensor_shapes(config), "config.json")
     if not tied and HEAD not in tensors:
         raise FormatError(f"{weights}: the head is untied, but wte.weight or {HEAD} is missing")
-    return Checkpoint(name, config, identity, files, tensors, lambda: _find_tokenizer(search), tied)
+    return Checkpoint(name, config, identity, files, tensors, lambda: find_own_tokenizer(search), tied)
 
 
 def is_safetensors(path: Path) -> bool:
@@ -88,16 +92,17 @@ def is_safetensors(path: Path) -> bool:
     return read_start(path, 9)[0][7:] == b"\0{"
 
 
-def _parse_config(
+def parse_config(
     path: Path, settings: dict[str, Any], search: hub.Search, tokenizer: Tokenizer | None
 ) -> Config:
+    """Check the settings of a config.json. `search` is where the model's tokenizer may be."""
     for name, allowed in _ALLOWED.items():
         if settings.get(name, allowed[0]) not in allowed:
-            found, expected = _spell(settings[name]), " or ".join(map(json.dumps, allowed))
+            found, expected = spell(settings[name]), " or ".join(map(json.dumps, allowed))
             raise FormatError(f"{path}: {name} is {found}, but only {expected} is supported")
     for name, value in settings.items():
         if value and _FORK_SETTING.search(name):
-            raise FormatError(f"{path}: {_spell(name)} is {_spell(value)}, but GPT-2 has no such setting")
+            raise FormatError(f"{path}: {spell(name)} is {spell(value)}, but GPT-2 has no such setting")
 
     def integer(*names: str, default: int) -> int:
         """The first of these settings that is given. The defaults are transformers' own."""
@@ -106,12 +111,12 @@ def _parse_config(
             if type(value) is int:
                 return value
             if value is not None:
-                raise FormatError(f"{path}: expected a whole number for {name}, found {_spell(value)}")
+                raise FormatError(f"{path}: expected a whole number for {name}, found {spell(value)}")
         return default
 
     epsilon = settings.get("layer_norm_epsilon", 1e-5)
     if type(epsilon) not in (int, float) or not 0 < epsilon <= 1:
-        raise FormatError(f"{path}: expected a layer_norm_epsilon in (0, 1], found {_spell(epsilon)}")
+        raise FormatError(f"{path}: expected a layer_norm_epsilon in (0, 1], found {spell(epsilon)}")
     vocab_size = integer("vocab_size", default=50257)
     width = integer("hidden_size", "n_embd", default=768)
     config = Config(
@@ -131,7 +136,7 @@ def _parse_config(
     return config
 
 
-def _spell(value: object) -> str:
+def spell(value: object) -> str:
     """The start of a setting, as JSON."""
     return "".join(islice(json.JSONEncoder().iterencode(value), 40))[:200]
 
@@ -142,13 +147,13 @@ def _eot_token(setting: object, vocab_size: int, search: hub.Search, tokenizer: 
     if type(token) is int and 0 <= token < vocab_size and token != GPT2_EOT:
         return token
     usual = token == GPT2_EOT == vocab_size - 1  # GPT-2's own ids need no tokenizer to be read
-    if not tokenizer and not usual and (path := _find_tokenizer(search)):
+    if not tokenizer and not usual and (path := find_own_tokenizer(search)):
         search.find_extra(SETTINGS_FILENAME, beside=path)  # This file names the token.
         tokenizer = open_tokenizer(path)
     return tokenizer.eot_token if tokenizer and tokenizer.eot_token < vocab_size else default_eot(vocab_size)
 
 
-def _find_tokenizer(search: hub.Search) -> Path | None:
+def find_own_tokenizer(search: hub.Search) -> Path | None:
     """A model runs on token ids without a tokenizer, so one that is out of reach is only a warning."""
     try:
         return search_for_tokenizer(search)
@@ -160,7 +165,7 @@ def _find_tokenizer(search: hub.Search) -> Path | None:
 def _find_weights(search: hub.Search, config_path: Path) -> tuple[Path, list[Path]]:
     """The preferred weights file or index, and its shards. Offline, only a wholly cached set counts."""
     unreachable = None
-    for filename in _WEIGHTS:
+    for filename in WEIGHTS:
         weights = None
         try:
             if weights := search.find(filename, beside=config_path):
@@ -191,7 +196,16 @@ def _find_shards(search: hub.Search, index: Path) -> list[Path]:
     return shards
 
 
-def _read_tensors(path: Path) -> dict[str, Tensor]:
+def _read_model(weights: Path, shards: list[Path]) -> dict[str, Tensor]:
+    """The model's tensors by their plain names, wherever a trainer has put them."""
+    if shards == [weights] and not is_safetensors(weights) and is_pytorch(weights):
+        return plain_names(weights, find_state(read_pytorch(weights)).items())
+    stored = plain_names(weights, (item for shard in shards for item in read_tensors(shard).items()))
+    return plain_names(weights, unwrap(weights, stored).items())
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    """The tensors of a safetensors file, or of a plain state dict from `torch.save`."""
     if is_safetensors(path):
         return _read_safetensors(path)
     if not is_pytorch(path):

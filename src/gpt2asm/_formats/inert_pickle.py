@@ -20,12 +20,13 @@ _MOST_INSTRUCTIONS = 500_000  # a tensor takes about 35
 PERSISTENT = "persistent id"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Object:
     """Stands in for a class or function, or for the result of calling it with `args`."""
 
     name: str
     args: tuple[Any, ...] = ()
+    state: Any = None  # what the object would be given next: as a rule, a dict of its attributes
 
 
 def load(file: Any, persistent: list[Object] | None = None) -> Any:
@@ -85,7 +86,11 @@ def load(file: Any, persistent: list[Object] | None = None) -> Any:
                 stack.append(Object(PERSISTENT, (stack.pop(),)))
                 if persistent is not None:
                     persistent.append(stack[-1])
-            case "BUILD" | "POP":  # an object's state is of no use to a stand-in
+            case "BUILD":
+                state = stack.pop()
+                if isinstance(stack[-1], Object):
+                    stack[-1].state = state
+            case "POP":
                 stack.pop()
             case "POP_MARK":
                 pop()

@@ -1,18 +1,21 @@
-"""nanoGPT's checkpoints: the `ckpt.pt` that its train.py writes."""
+"""The checkpoints of nanoGPT, `ckpt.pt`, and of build-nanogpt, `model_*.pt`."""
 
 from __future__ import annotations
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 from gpt2asm._base.errors import FormatError
 from gpt2asm._base.files import file_identity
 from gpt2asm._base.weights import Config
 from gpt2asm._formats import hub
 from gpt2asm._formats.checkpoint import Checkpoint, check_shape, tensor_shapes
+from gpt2asm._formats.inert_pickle import Object
 from gpt2asm._formats.pytorch import Saved
-from gpt2asm._formats.state_dict import HEAD, plain_names, select
+from gpt2asm._formats.state_dict import HEAD, plain_names, select_linear
 from gpt2asm._formats.tokenizer import GPT2_EOT, Tokenizer, default_eot, find_tokenizer, open_tokenizer
+from gpt2asm._formats.wrappers import find_state
 
 FILENAME = "ckpt.pt"
 
@@ -23,21 +26,22 @@ _MOST_PADDING = 127  # Trainers round the vocabulary up to a multiple of 64 or 1
 
 
 def is_nanogpt(saved: Saved) -> bool:
-    """Whether a PyTorch file has the settings that nanoGPT saves with its weights."""
-    return isinstance(saved.root, dict) and isinstance(saved.root.get("model_args"), dict)
+    """Whether a PyTorch file has the settings that either trainer saves with its weights."""
+    return bool(_settings_key(saved.root))
 
 
 def open_nanogpt(saved: Saved, tokenizer: Tokenizer | None) -> Checkpoint:
     """Open a checkpoint. It records no vocabulary, so the tokenizer tells ids from padding."""
-    path, arguments = saved.path, saved.root["model_args"]
-    config = _parse_arguments(path, arguments)
+    path, key = saved.path, _settings_key(saved.root)
+    arguments = saved.root[key] if key == "model_args" else saved.root[key].state
+    config = _parse_arguments(path, key, arguments)
     shapes = (
-        (name, shape[::-1] if name.startswith("h.") else shape)  # its matrices are (out, in)
+        (name, shape)
         for name, shape in tensor_shapes(config)
         if arguments.get("bias", True) or not name.endswith(".bias")
     )
-    stored = plain_names(path, saved.tensors(saved.root.get("model")).items())
-    tensors = select(path, stored, shapes, "model_args")
+    stored = plain_names(path, find_state(saved).items())
+    tensors = select_linear(path, stored, shapes, key)
 
     beside = find_tokenizer(path.parent)
     tokenizer = tokenizer or (open_tokenizer(beside) if beside else None)
@@ -52,9 +56,7 @@ def open_nanogpt(saved: Saved, tokenizer: Tokenizer | None) -> Checkpoint:
     elif uses_gpt2:
         config = dataclasses.replace(config, vocab_size=GPT2_EOT + 1)
     for name, tensor in tensors.items():
-        if name.startswith("h."):
-            tensors[name] = tensor.transposed()
-        elif name in ("wte.weight", HEAD):
+        if name in ("wte.weight", HEAD):
             tensors[name] = dataclasses.replace(tensor, shape=(config.vocab_size, config.n_embd))
 
     def default_tokenizer() -> Path | None:
@@ -64,22 +66,40 @@ def open_nanogpt(saved: Saved, tokenizer: Tokenizer | None) -> Checkpoint:
     return Checkpoint(str(path), config, identity, (path,), tensors, default_tokenizer, tied_head=False)
 
 
-def _parse_arguments(path: Path, arguments: dict[str, object]) -> Config:
+def _settings_key(root: Any) -> str:
+    """Where the settings are, if anywhere: nanoGPT saves a dict, and build-nanogpt an object."""
+    if not isinstance(root, dict):
+        return ""
+    if isinstance(root.get("model_args"), dict):
+        return "model_args"
+    config = root.get("config")
+    has_object = (
+        isinstance(config, Object) and isinstance(config.state, dict) and "block_size" in config.state
+    )
+    return "config" if has_object else ""
+
+
+def _parse_arguments(path: Path, key: str, arguments: dict[str, object]) -> Config:
+    # nanoGPT's config class has two settings that build-nanogpt's lacks, and its GELU is the erf form.
+    original = key == "model_args" or arguments.keys() >= {"bias", "dropout"}
+    trainer, known = ("nanoGPT", (*_SIZES, "bias", "dropout")) if original else ("build-nanogpt", _SIZES)
     for name in arguments:
-        if name not in (*_SIZES, "bias", "dropout"):  # a fork's, which may change anything
-            raise FormatError(f"{path}: model_args has {name!r}, which is not one of nanoGPT's settings")
+        if name not in known:  # a fork's, which may change anything
+            raise FormatError(f"{path}: {key} has {name!r:.99}, which is not one of {trainer}'s settings")
     if not isinstance(arguments.get("bias", True), int):
-        raise FormatError(f"{path}: expected True or False for bias in model_args")
+        raise FormatError(f"{path}: expected True or False for bias in {key}")
 
     def size(name: str) -> int:
         value = arguments.get(name)
         if type(value) is not int or value.bit_length() > 63:
-            raise FormatError(f"{path}: expected a whole number for {name} in model_args")
+            raise FormatError(f"{path}: expected a whole number for {name} in {key}")
         return value
 
     vocab, positions, layers, heads, width = map(size, _SIZES)
     config = Config(
         vocab, positions, layers, heads, width, 4 * width, default_eot(vocab), activation_function="gelu"
     )
+    if not original:
+        config = dataclasses.replace(config, activation_function="gelu_new")
     check_shape(path, config)
     return config

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpt2asm._base.files import wrong_kind
-from gpt2asm._formats import hub, nanogpt
+from gpt2asm._formats import hub, lora, nanogpt
 from gpt2asm._formats.checkpoint import Checkpoint
 from gpt2asm._formats.huggingface import INDEX_SUFFIX, is_safetensors, open_huggingface
 from gpt2asm._formats.llmc import open_llmc
@@ -18,6 +18,14 @@ def open_checkpoint(source: hub.Source, tokenizer: Tokenizer | None = None) -> C
     `tokenizer` takes the place of the one beside the weights, in settling what the checkpoint leaves open.
     """
     place = hub.locate(source)
+    if isinstance(place, str) or place.is_dir():
+        if adapter := lora.find_adapter(search := hub.Search(place)):
+            return lora.open_lora(search, adapter, None, tokenizer)
+    elif place.name in (lora.CONFIG_FILENAME, *lora.FILENAMES):
+        weights = place if place.name in lora.FILENAMES else None
+        return lora.open_lora(
+            hub.Search(place.parent), place.with_name(lora.CONFIG_FILENAME), weights, tokenizer
+        )
     if isinstance(place, str):
         return open_huggingface(place, None, tokenizer)
     if place.is_dir():

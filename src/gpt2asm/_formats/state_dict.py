@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -12,17 +11,24 @@ from gpt2asm._base.files import read_start
 from gpt2asm._formats.checkpoint import DTYPES, Tensor
 
 HEAD = "lm_head.weight"
+OLD_HEAD = "lm_head.decoder.weight"  # as pytorch-pretrained-bert named it
+LANGUAGE_MODEL = ("wte.", "wpe.", "h.", "ln_f.", "lm_head.")  # other tasks' heads play no part in the logits
 
 # torch.compile and DistributedDataParallel each wrap the model under a name of their own.
 _PREFIX = re.compile(r"^(_orig_mod\.|module\.)*(transformer\.)?")
 _MASK_BUFFER = re.compile(r"h\.\d+\.attn\.(masked_)?bias")
 
 
+def plain_name(name: str) -> str:
+    """A name without the prefixes that torch and transformers add."""
+    return _PREFIX.sub("", name)
+
+
 def plain_names(path: Path, stored: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
     """The tensors without the prefixes of their names, and without the saved causal masks."""
     tensors: dict[str, Tensor] = {}
     for saved_name, tensor in stored:
-        name = _PREFIX.sub("", saved_name)
+        name = plain_name(saved_name)
         if name in tensors:
             raise FormatError(f"{path}: the tensor {name!r} is there twice")
         if not _MASK_BUFFER.fullmatch(name):
@@ -30,11 +36,24 @@ def plain_names(path: Path, stored: Iterable[tuple[str, Tensor]]) -> dict[str, T
     return tensors
 
 
+def select_linear(
+    path: Path, stored: Mapping[str, Tensor], shapes: Iterable[tuple[str, tuple[int, ...]]], settings: str
+) -> dict[str, Tensor]:
+    """As `select`, for a model whose blocks are made of nn.Linear, which stores a matrix as (out, in)."""
+    turned = ((name, shape[::-1] if name.startswith("h.") else shape) for name, shape in shapes)
+    tensors = select(path, stored, turned, settings)
+    return {
+        name: tensor.transposed() if name.startswith("h.") else tensor for name, tensor in tensors.items()
+    }
+
+
 def select(
     path: Path, stored: Mapping[str, Tensor], shapes: Iterable[tuple[str, tuple[int, ...]]], settings: str
 ) -> dict[str, Tensor]:
     """Return the tensors of `shapes` and any head, once checked. `settings` says what implies the shapes."""
     left = dict(stored)
+    if OLD_HEAD in left and HEAD not in left:
+        left[HEAD] = left.pop(OLD_HEAD)
     if "wte.weight" not in left and HEAD in left:
         left["wte.weight"] = left.pop(HEAD)  # a saver may keep either of two tied names
 
@@ -50,7 +69,7 @@ def select(
 
     tensors = {name: take(name, shape) for name, shape in shapes}
     # Views may overlap, so a small file could otherwise describe a model that fills the memory.
-    needed = sum(math.prod(tensor.shape) * DTYPES[tensor.dtype].itemsize for tensor in tensors.values())
+    needed = sum(tensor.nbytes for tensor in tensors.values())
     if needed > sum(read_start(file, 0)[1] for file in {tensor.path for tensor in tensors.values()}):
         raise FormatError(f"{path}: its tensors overlap: they need {needed:,} bytes, more than it holds")
     if HEAD in left:

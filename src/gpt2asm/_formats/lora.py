@@ -1,0 +1,182 @@
+"""PEFT's LoRA adapters: a folder of changes to a Hugging Face model, which are merged as it is read."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+from gpt2asm._base.errors import FileError, FormatError
+from gpt2asm._base.files import read_json, read_start
+from gpt2asm._base.limits import small_file
+from gpt2asm._formats import hub
+from gpt2asm._formats.checkpoint import DTYPES, Checkpoint, LazyWeights, LowRank, Tensor
+from gpt2asm._formats.huggingface import (
+    WEIGHTS,
+    find_own_tokenizer,
+    open_huggingface,
+    parse_config,
+    read_tensors,
+)
+from gpt2asm._formats.lora_config import Settings, read_settings
+from gpt2asm._formats.state_dict import HEAD, plain_name
+from gpt2asm._formats.tokenizer import Tokenizer
+
+CONFIG_FILENAME = "adapter_config.json"
+FILENAMES = ("adapter_model.safetensors", "adapter_model.bin")  # in peft's order of preference
+
+_WTE = "wte.weight"
+_FACTOR = re.compile(r"(.+)\.lora_(?:([AB])\.weight|embedding_([AB]))")
+_WHOLE = re.compile(r"\.(base_layer|original_module|modules_to_save)(?=\.)")
+_OTHER_HEADS = ("score.", "classifier.", "qa_outputs.", "multiple_choice_head.", "v_head.")
+
+
+def find_adapter(search: hub.Search) -> Path | None:
+    """An adapter's config. The hub is asked for one only if it has no whole model's, to save a request."""
+    if isinstance(search.place, Path):
+        return search.find(CONFIG_FILENAME)
+    try:
+        return None if search.find("config.json") else search.find(CONFIG_FILENAME)
+    except hub.UnreachableError as error:
+        try:
+            if cached := search.find(CONFIG_FILENAME):
+                return cached
+        except hub.UnreachableError:
+            pass
+        raise error from error.__cause__
+
+
+def open_lora(
+    search: hub.Search, config_path: Path, path: Path | None, tokenizer: Tokenizer | None
+) -> Checkpoint:
+    """Open an adapter and its base. `path` is the adapter's weights, if the user named them."""
+    settings = read_settings(config_path)
+    path = path or next(filter(None, (search.find(name, beside=config_path) for name in FILENAMES)), None)
+    if path is None:
+        raise FileError(f"{search.place} has no {' or '.join(FILENAMES)}")
+    identity = "+".join(hub.identity(search.place, file) for file in (config_path, path))
+    stored = read_tensors(path)
+    try:
+        base_place = _locate_base(search.place, settings.base)
+        base = open_huggingface(base_place, None, tokenizer)
+    except FileError as error:
+        raise FileError(f"{config_path}: cannot open its base_model_name_or_path: {error}") from error
+
+    wholes, factors = {}, {}
+    for saved_name, tensor in stored.items():
+        name = saved_name.removeprefix("base_model.model.")
+        if plain_name(name).startswith(_OTHER_HEADS):
+            continue
+        if tensor.dtype not in DTYPES:
+            raise FormatError(
+                f"{path}: {name!r:.99} has the type {tensor.dtype}, not one of {', '.join(DTYPES)}"
+            )
+        if not 0 < tensor.nbytes <= read_start(path, 0)[1]:
+            raise FormatError(f"{path}: {name!r:.99} is empty, or larger than the file")
+        if match := _FACTOR.fullmatch(name):
+            factors[match[1], match[2] or match[3]] = tensor
+        else:
+            wholes[name] = tensor
+    if not factors:
+        raise FormatError(f"{path}: expected LoRA's tensors, such as lora_A.weight, but found none")
+    tensors = _replace_tensors(path, base, wholes, settings)
+    updates = {
+        f"{plain_name(module)}.weight": _update(path, module, factors, tensors, settings)
+        for module in dict.fromkeys(module for module, _ in factors)
+    }
+
+    own = find_own_tokenizer(search)
+    base_config = base.files[0]
+    resized = read_json(small_file(base_config)) | {"vocab_size": tensors[_WTE].shape[0]}
+    config = parse_config(base_config, resized, search if own else hub.Search(base_place), tokenizer)
+    if tensors[HEAD] == tensors[_WTE] and not updates.keys() & {_WTE, HEAD}:
+        del tensors[HEAD]
+    return replace(
+        base,
+        name=str(search.place),
+        config=config,
+        identity=f"{identity}+{base.identity}",
+        files=(config_path, path, *base.files),
+        tensors=tensors,
+        updates=updates,
+        find_tokenizer=lambda: own or base.find_tokenizer(),
+    )
+
+
+def _locate_base(adapter: Path | str, name: str | None) -> Path | str:
+    """A relative path is from wherever the trainer ran: here, or else in a folder that holds the adapter."""
+    if isinstance(adapter, Path) and hub.find(adapter, "config.json"):
+        whole = next((filename for filename in WEIGHTS if hub.find(adapter, filename)), None)
+        if whole:
+            message = (
+                f"{adapter} holds a whole model and an adapter: applying the adapter to it, as transformers "
+                f"does. If it is merged already, name {adapter / whole} as the model"
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            return adapter
+    if not name:
+        raise FileError("it is not set")
+    if isinstance(adapter, Path) and name not in hub.SHORT_NAMES and not hub.find(Path(name), "config.json"):
+        near = (folder / name for folder in (adapter.resolve(), *adapter.resolve().parents))
+        found = list(dict.fromkeys(folder.resolve() for folder in near if hub.find(folder, "config.json")))
+        if found[1:]:
+            raise FileError(f"it may be {found[0]} or {found[1]}, so write its whole path there")
+        if found:
+            return found[0]
+    return hub.locate(name)
+
+
+def _replace_tensors(
+    path: Path, base: Checkpoint, wholes: dict[str, Tensor], settings: Settings
+) -> dict[str, Tensor]:
+    """The base's tensors, with a head, and with those that the adapter holds whole in their places.
+
+    A tensor of the base itself, such as resized embeddings, changes a tied head too. A module that was
+    trained whole is a copy, which is tied to nothing.
+    """
+    originals: dict[str, Tensor] = {}
+    copies: dict[str, Tensor] = {}
+    for name, tensor in wholes.items():
+        mark = _WHOLE.search(name)
+        is_copy = mark[1] == "modules_to_save" if mark else settings.saves_whole(name.rpartition(".")[0])
+        (copies if is_copy else originals)[plain_name(_WHOLE.sub("", name))] = tensor
+    pair = originals.keys() & {_WTE, HEAD}
+    if len(pair) == 1 and base.tied_head and LazyWeights(base).untied_head() is None:
+        originals |= dict.fromkeys((_WTE, HEAD), originals[pair.pop()])
+
+    before = {HEAD: base.tensors[_WTE], **base.tensors}
+    tensors = before | originals | copies
+    rows = tensors[_WTE].shape[:1]
+    for name, tensor in tensors.items():
+        if name not in before:
+            raise FormatError(f"{path}: the tensor {name!r:.99} has no place in {base.name}")
+        shape = (*rows, base.config.n_embd) if name in (_WTE, HEAD) else before[name].shape
+        if tensor.shape != shape or not rows:
+            raise FormatError(f"{path}: {name} has the shape {tensor.shape}, but its base implies {shape}")
+    return tensors
+
+
+def _update(
+    path: Path,
+    module: str,
+    factors: dict[tuple[str, str], Tensor],
+    tensors: dict[str, Tensor],
+    settings: Settings,
+) -> LowRank:
+    """A is (rank, in) and B is (out, rank). Every matrix but the head is (in, out), embeddings included."""
+    name = f"{plain_name(module)}.weight"
+    if name not in tensors or len(tensors[name].shape) != 2:
+        raise FormatError(f"{path}: it adapts {module!r:.99}, which is no matrix of its base")
+    inputs, outputs = tensors[name].shape[:: -1 if name == HEAD else 1]
+    rank, scale = settings.rank_and_scale(module)
+    for letter, shape in ("A", (rank, inputs)), ("B", (outputs, rank)):
+        if (factor := factors.get((module, letter))) is None:
+            raise FormatError(f"{path}: lora_{letter} of {name} is missing")
+        if factor.shape != shape:
+            raise FormatError(
+                f"{path}: lora_{letter} of {name} has the shape {factor.shape}, "
+                f"but its base and {CONFIG_FILENAME} imply {shape}"
+            )
+    a, b = factors[module, "A"], factors[module, "B"]
+    return LowRank(b, a, scale) if name == HEAD else LowRank(a.transposed(), b.transposed(), scale)

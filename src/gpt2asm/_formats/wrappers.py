@@ -1,0 +1,101 @@
+"""Finds a model among all that a trainer saves: in a nested dictionary, or under a wrapper's prefix."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Collection, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from gpt2asm._base.errors import FormatError
+from gpt2asm._formats.checkpoint import Tensor
+from gpt2asm._formats.pytorch import Saved
+from gpt2asm._formats.state_dict import HEAD, LANGUAGE_MODEL, plain_name
+
+_LANDMARK = "wpe.weight"  # Every GPT-2 has this tensor once, and it is tied to no other.
+_USUAL_PLACE = re.compile(r"((model|module|_orig_mod|state_dict|model_state_dict)\.)*")
+_MOST_PLACES = 100
+_LONGEST_NAME = 200
+
+
+def find_state(saved: Saved) -> dict[str, Tensor]:
+    """The model's tensors in a file from `torch.save`, without a wrapper's prefix."""
+    places: dict[str, tuple[dict[str, Any], str]] = {}
+    queue, seen = [("", saved.root)], {id(saved.root)}
+    for place, value in queue:
+        if isinstance(value, dict):
+            for prefix in _prefixes(value):
+                places[place + prefix] = value, prefix
+        elif isinstance(value, list | tuple):
+            value = {str(index): item for index, item in enumerate(value)}
+        else:
+            continue
+        if len(places) > _MOST_PLACES:
+            break
+        for key, item in value.items():
+            if isinstance(item, dict | list | tuple) and id(item) not in seen:
+                seen.add(id(item))  # A pickle may hold one dictionary many times, or within itself.
+                queue.append((f"{place}{key[:_LONGEST_NAME]}."[:_LONGEST_NAME], item))
+    if not places:
+        if isinstance(saved.root, dict) and any(
+            plain_name(name).startswith(LANGUAGE_MODEL) for name in saved.root
+        ):
+            return saved.tensors(saved.root)  # The caller names what it lacks.
+        raise FormatError(
+            f"{saved.path}: expected a state dict of GPT-2, as from torch.save(model.state_dict()), "
+            f"but found no tensor named {_LANDMARK}"
+        )
+    state, prefix = places[_choose(saved.path, places)]
+    return _strip(saved.path, saved.tensors(state), prefix)
+
+
+def unwrap(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The model's tensors in a flat file, without a wrapper's prefix."""
+    prefixes = _prefixes(tensors)
+    return _strip(path, tensors, _choose(path, prefixes)) if prefixes else dict(tensors)
+
+
+def _prefixes(state: Mapping[str, object]) -> list[str]:
+    """What stands before each model's names."""
+    found = (name for name in state if name == _LANDMARK or name.endswith(f".{_LANDMARK}"))
+    short = islice((name for name in found if len(name) <= _LONGEST_NAME), _MOST_PLACES)
+    return list(dict.fromkeys(name.removesuffix(_LANDMARK).removesuffix("transformer.") for name in short))
+
+
+def _choose(path: Path, places: Collection[str]) -> str:
+    """Of several models, such as one and its moving average, only one with the usual name is taken."""
+    if len(places) == 1:
+        return next(iter(places))
+    usual = [""] if "" in places else [place for place in places if _USUAL_PLACE.fullmatch(place)]
+    advice = "save its state dict in a file of its own"
+    holds = f"{path} holds more than one model ({_some([place.rstrip('.') for place in places])})"
+    if len(usual) != 1:
+        raise FormatError(f"{holds}: to choose one, {advice}")
+    chosen = _some([usual[0].rstrip(".")])
+    warnings.warn(f"{holds}: running {chosen}. To run another, {advice}", RuntimeWarning, stacklevel=1)
+    return usual[0]
+
+
+def _strip(path: Path, tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    if not plain_name(prefix):  # The wrappers of torch itself add no tensors.
+        return dict(tensors)
+    inside = {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+    model = {name: t for name, t in inside.items() if plain_name(name).startswith(LANGUAGE_MODEL)}
+    used = {prefix + name for name in model}
+    # A wrapper may hold a model that has no head, and the head beside it.
+    beside = "".join(f"{part}." for part in prefix.split(".")[:-2]) + HEAD
+    if HEAD not in model and beside in tensors:
+        model[HEAD] = tensors[beside]
+        used.add(beside)
+    others = tuple(other for other in _prefixes(tensors) if other != prefix)  # `_choose` has told of these.
+    if left := [name for name in tensors if name not in used and not name.startswith(others)]:
+        message = f"{path}: running without the tensors that are no part of GPT-2: {_some(left)}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return model
+
+
+def _some(names: list[str]) -> str:
+    spelled = [repr(name[:60]) if name else "the top level" for name in names[:3]]
+    return ", ".join(spelled) + (f" and {len(names) - 3:,} more" if names[3:] else "")
