@@ -20,7 +20,7 @@ from gpt2asm._base.limits import DIMENSIONS
 from gpt2asm._formats import open_checkpoint
 from gpt2asm._host.memory import allocate
 from support import torch_files
-from support.samples import SAMPLES, WEIGHTS, create
+from support.samples import COMPRESSIONS, SAMPLES, WEIGHTS, create
 
 pytestmark = pytest.mark.portable
 
@@ -31,7 +31,7 @@ LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b
 HTML = b"<!DOCTYPE html>\n<html><title>403 Forbidden</title></html>\n"
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" * 99
 PLAIN = ("text", "lines")  # an empty, cut or HTML file is a text like any other
-TABLES = ("JSON Lines", "CSV", "TSV", "groups")  # an empty one has no rows
+TABLES = ("JSON Lines", "CSV", "TSV", "groups", "JSON array")  # an empty one has no rows
 CHECKPOINTS = ("llm.c checkpoint", "safetensors", "PyTorch", "old PyTorch", "nanoGPT", "old nanoGPT")
 
 
@@ -85,6 +85,10 @@ def cases():
     for name in SAMPLES.keys() - {"cache entry", "cache index"}:  # damage means a rebuild: see test_cache.py
         yield name, "LFS", holding(LFS), "Git LFS pointer"
         yield name, "wrong kind", holding(PNG), "starts with|not utf-8 text"
+        if name in COMPRESSIONS:  # Zeros are padding. tests/cli/test_huge_rows.py has the huge ones.
+            yield name, "HTML", holding(HTML), "HTML page"
+            yield name, "truncated", edit(halve), "truncated"
+            continue
         if name != "calibration":
             yield name, "8 GB", grow, "too large|too long|memory|NUL"
         if name in PLAIN:

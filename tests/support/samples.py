@@ -17,6 +17,7 @@ from gpt2asm._formats import open_checkpoint, read_tokens
 from gpt2asm._formats.hellaswag import read_hellaswag
 from gpt2asm._formats.tokenizer import open_tokenizer
 from gpt2asm._prepare.calibration import choose_calibration
+from gpt2asm._tables.compression import module
 from gpt2asm._tables.groups import grouped
 from gpt2asm._tables.readers import Layout, read, strictly
 from gpt2asm._tables.source import Source
@@ -24,6 +25,7 @@ from support import kinds, tiny, torch_files
 
 WEIGHTS = tiny.random_weights(vocab_size=5, context_length=3, n_layer=1, n_head=1, n_embd=2)
 VOCAB = {"a": 0, "b": 1, "\u0120": 2, "ab": 3, "\u0120ab": 4, "<|endoftext|>": 5}
+COMPRESSIONS = "gz", "bz2", "xz", "zst"
 MERGES = ["a b", "\u0120 ab"]
 ADDED = {"id": 6, "content": "ba", "special": False, "lstrip": False}
 
@@ -86,6 +88,10 @@ def read_corpus(path, **layout):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # A damaged text may look like a table.
         return list(strictly(read(Source(str(path)), Layout(**layout))))
+
+
+def write_compressed(path, kind):
+    path.write_bytes(module(kind).compress(b'{"text": "One, two"}\n' * 2))
 
 
 def read_groups(path):
@@ -165,6 +171,13 @@ SAMPLES = {
     ),
     "CSV": Sample("corpus", "a.csv", holding('sep=;\nn;text\n1;"One;\n""two"" and three"\n'), read_corpus),
     "TSV": Sample("corpus", "a.tsv", holding('n\ttext\n1\tOne\n2\t"Two"" b"\n'), read_corpus),
+    "JSON array": Sample(
+        "corpus", "a.json", holding('[{"n": [{}], "text": "]\\", b"},\n{"text": "One, two"}]'), read_corpus
+    ),
+    **{
+        kind: Sample("corpus", f"a.jsonl.{kind}", partial(write_compressed, kind=kind), read_corpus)
+        for kind in COMPRESSIONS
+    },
     "groups": Sample(
         "corpus", "a.csv", holding('g;n;c;text\n1;1,5;;b\n1;1;So;a\n2;1e1;;"c; and d"\n'), read_groups
     ),
