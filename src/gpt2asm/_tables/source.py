@@ -181,6 +181,10 @@ class Stream:
         return ("found a NUL, so it is " if bad[0] == "\0" else "") + self._undecodable
 
     def _line(self, piece: str) -> Line:
+        # Most lines need no decoding, and a flood of short ones should reach a limit soon.
+        plain = self.codec == "utf-8" and piece.isascii() and len(piece) <= LONGEST_TEXT
+        if plain and "\0" not in piece and "\r" not in piece:
+            return Line(self.number, piece, piece.encode())
         raw = self._bytes(piece)
         text = self._decode(raw).removeprefix("\ufeff")
         bare = text.rstrip("\r\n")
