@@ -89,7 +89,7 @@ def cases():
             yield name, "HTML", holding(HTML), "HTML page"
             yield name, "truncated", edit(halve), "truncated"
             continue
-        if name != "calibration":
+        if name not in ("calibration", "raw tokens"):  # Neither says how long it is.
             yield name, "8 GB", grow, "too large|too long|memory|NUL"
         if name in PLAIN:
             continue

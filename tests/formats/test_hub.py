@@ -11,7 +11,7 @@ from huggingface_hub import constants, errors
 
 from gpt2asm._base.errors import FileError, FormatError
 from gpt2asm._formats import hub, open_checkpoint
-from support import kinds, tiny
+from support import kinds, tiny, trainers
 
 pytestmark = pytest.mark.portable
 
@@ -108,3 +108,21 @@ def test_a_cached_model_opens_without_the_hubs_client():
     )
     assert open_checkpoint("gpt2").tokenizer_source.name == "tokenizer.json"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+@pytest.mark.parametrize("with_config", [False, True])
+def test_an_adapter_on_the_hub(downloads, tmp_path, with_config):
+    base = tiny.write_huggingface(tmp_path / "base", tiny.random_weights())
+    kinds.take_tensors(trainers.write_lora(tmp_path / "remote", base, trainers.factors("lm_head", 32, 300)))
+    if not with_config:
+        Path("remote/config.json").unlink()
+    assert list(open_checkpoint("owner/model").updates) == ["lm_head.weight"]
+    downloads.clear()
+    open_checkpoint("owner/model")
+    assert downloads == []
+
+
+def test_an_adapters_base_on_the_hub(downloads, tmp_path):
+    folder = trainers.write_lora(tmp_path / "lora", "owner/model", trainers.factors("lm_head", 32, 300))
+    assert open_checkpoint(folder).identity.endswith(open_checkpoint("owner/model").identity)
+    assert downloads.count("model.safetensors") == 1

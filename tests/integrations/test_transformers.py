@@ -105,3 +105,11 @@ def test_hidden_states(tmp_path, real):
         misses = abs(model.hidden_states(IDS) - wanted).max((1, 2)) / abs(wanted).max((1, 2))
     print(f"largest difference {misses.max():.1e} of a layer's largest value")
     assert misses.max() < 1e-4
+
+
+@pytest.mark.parametrize("name", ["lm_head.weight", "lm_head.decoder.weight"])
+def test_a_stored_head_that_differs_from_tied_embeddings(tmp_path, name):
+    weights = kinds.weights_with()
+    tensors = {f"transformer.{key}": tensor for key, tensor in tiny.named_tensors(weights).items()}
+    tiny.write_huggingface(tmp_path, weights, tensors=tensors | {name: -weights.wte})
+    assert_close(ours(tmp_path), theirs(transformers.GPT2LMHeadModel.from_pretrained(tmp_path)))

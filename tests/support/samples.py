@@ -15,13 +15,14 @@ import numpy as np
 from gpt2asm._cache import entry
 from gpt2asm._formats import open_checkpoint, read_tokens
 from gpt2asm._formats.hellaswag import read_hellaswag
+from gpt2asm._formats.token_files import read_token_file
 from gpt2asm._formats.tokenizer import open_tokenizer
 from gpt2asm._prepare.calibration import choose_calibration
 from gpt2asm._tables.compression import module
 from gpt2asm._tables.groups import grouped
 from gpt2asm._tables.readers import Layout, read, strictly
 from gpt2asm._tables.source import Source
-from support import kinds, tiny, torch_files
+from support import kinds, tiny, torch_files, trainers
 
 WEIGHTS = tiny.random_weights(vocab_size=5, context_length=3, n_layer=1, n_head=1, n_embd=2)
 VOCAB = {"a": 0, "b": 1, "\u0120": 2, "ab": 3, "\u0120ab": 4, "<|endoftext|>": 5}
@@ -55,6 +56,23 @@ def write_folder(path, then=lambda folder: None):
 
 def write_pytorch(path, legacy=False):
     torch_files.save(kinds.take_tensors(tiny.write_huggingface(path.parent, WEIGHTS)), path, legacy=legacy)
+
+
+def write_lightning(path):
+    kinds.take_tensors(tiny.write_huggingface(path.parent, WEIGHTS))
+    state = trainers.state(WEIGHTS, "model.", linear=True)
+    torch_files.save({"epoch": 3, "optimizer_states": [{"lr": 0.1}], "state_dict": state}, path, legacy=True)
+
+
+def write_lora(path):
+    base = tiny.write_huggingface(path.parent / "base", WEIGHTS)
+    tensors = trainers.factors("transformer.h.0.mlp.c_fc", 2, 8) | trainers.factors(
+        "transformer.wte", 6, 2, 1
+    )
+    tensors |= {"transformer.wte.base_layer.weight": np.ones((6, 2), "f"), "ln_f.bias": np.ones(2, "e")}
+    settings = {"rank_pattern": {"wte": 1}, "alpha_pattern": {"h.0.*": 3}, "modules_to_save": ["ln_f"]}
+    filename = "adapter_model.safetensors" if path.suffix == ".json" else path.name
+    trainers.write_lora(path.parent, base, tensors, filename, use_rslora=True, use_dora=False, **settings)
 
 
 def write_tokenizer_json(path):
@@ -158,6 +176,17 @@ SAMPLES = {
     "nanoGPT": Sample("pickle", "ckpt.pt", nanogpt, read_weights),
     "old nanoGPT": Sample(
         "pickle", "ckpt.pt", partial(nanogpt, save=partial(torch_files.save, legacy=True)), read_weights
+    ),
+    "build-nanogpt": Sample(
+        "trainers", "model_00005.pt", partial(trainers.write_build_nanogpt, weights=WEIGHTS), read_weights
+    ),
+    "Lightning": Sample("trainers", "last.ckpt", write_lightning, read_weights),
+    "LoRA config": Sample("trainers", "adapter_config.json", write_lora, read_folder),
+    "LoRA": Sample("trainers", "adapter_model.safetensors", write_lora, read_folder),
+    "old LoRA": Sample("trainers", "adapter_model.bin", write_lora, read_folder),
+    "raw tokens": Sample("trainers", "val.bin", np.arange(9, dtype="<u2").tofile, read_token_file),
+    "NumPy tokens": Sample(
+        "trainers", "val.npy", partial(np.save, arr=np.arange(99, dtype="<u2")), read_token_file
     ),
     "tokenizer.json": Sample("tokenizer", "tokenizer.json", write_tokenizer_json, use_tokenizer),
     "vocab": Sample("tokenizer", "vocab.json", write_pair, use_tokenizer),

@@ -103,7 +103,8 @@ def _hellaswag(options: argparse.Namespace, path: Path, samples: int | None) -> 
 
 
 def _check_ids(path: Path, furthest: int, model: gpt2asm.Model) -> None:
-    if not 0 <= furthest < (size := model.config.vocab_size):
+    size = model.config.vocab_size
+    if not 0 <= furthest < size:
         raise InputError(f"{path}: token id {furthest} is out of range: expected 0 to {size - 1}")
 
 

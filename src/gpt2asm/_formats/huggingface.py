@@ -58,6 +58,10 @@ _FORK_SETTING = re.compile(
 )
 
 
+class NoWeightsError(FileError):
+    """A model has a config.json, but no weights."""
+
+
 def open_huggingface(place: Path | str, weights: Path | None, tokenizer: Tokenizer | None) -> Checkpoint:
     """Open the model in a folder or on the hub, or a weights file with the config.json in `place`."""
     search = hub.Search(place)
@@ -173,7 +177,7 @@ def _find_weights(search: hub.Search, config_path: Path) -> tuple[Path, list[Pat
         except hub.UnreachableError as error:
             if weights or not unreachable:  # A missing shard says more than a file that may not exist.
                 unreachable = error
-    raise unreachable or FileError(
+    raise unreachable or NoWeightsError(
         f"{search.place} has no model.safetensors or pytorch_model.bin, whole or in shards"
     )
 

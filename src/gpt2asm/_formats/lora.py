@@ -20,7 +20,7 @@ from gpt2asm._formats.huggingface import (
     read_tensors,
 )
 from gpt2asm._formats.lora_config import Settings, read_settings
-from gpt2asm._formats.state_dict import HEAD, plain_name
+from gpt2asm._formats.state_dict import HEAD, MASK_BUFFER, plain_name
 from gpt2asm._formats.tokenizer import Tokenizer
 
 CONFIG_FILENAME = "adapter_config.json"
@@ -66,7 +66,7 @@ def open_lora(
     wholes, factors = {}, {}
     for saved_name, tensor in stored.items():
         name = saved_name.removeprefix("base_model.model.")
-        if plain_name(name).startswith(_OTHER_HEADS):
+        if plain_name(name).startswith(_OTHER_HEADS) or MASK_BUFFER.fullmatch(plain_name(name)):
             continue
         if tensor.dtype not in DTYPES:
             raise FormatError(

@@ -40,7 +40,7 @@ def open_nanogpt(saved: Saved, tokenizer: Tokenizer | None) -> Checkpoint:
         for name, shape in tensor_shapes(config)
         if arguments.get("bias", True) or not name.endswith(".bias")
     )
-    stored = plain_names(path, find_state(saved).items())
+    stored = plain_names(path, find_state(saved, "model.").items())
     tensors = select_linear(path, stored, shapes, key)
 
     beside = find_tokenizer(path.parent)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gpt2asm._base.files import wrong_kind
 from gpt2asm._formats import hub, lora, nanogpt
 from gpt2asm._formats.checkpoint import Checkpoint
-from gpt2asm._formats.huggingface import INDEX_SUFFIX, is_safetensors, open_huggingface
+from gpt2asm._formats.huggingface import INDEX_SUFFIX, NoWeightsError, is_safetensors, open_huggingface
 from gpt2asm._formats.llmc import open_llmc
 from gpt2asm._formats.llmc_header import kind_of
 from gpt2asm._formats.pytorch import is_pytorch, read_pytorch
@@ -27,7 +27,12 @@ def open_checkpoint(source: hub.Source, tokenizer: Tokenizer | None = None) -> C
             hub.Search(place.parent), place.with_name(lora.CONFIG_FILENAME), weights, tokenizer
         )
     if isinstance(place, str):
-        return open_huggingface(place, None, tokenizer)
+        try:
+            return open_huggingface(place, None, tokenizer)
+        except NoWeightsError:  # An adapter may have been uploaded with its base's config.json.
+            if adapter := search.find(lora.CONFIG_FILENAME):
+                return lora.open_lora(search, adapter, None, tokenizer)
+            raise
     if place.is_dir():
         if hub.find(place, "config.json") or not hub.find(place, nanogpt.FILENAME):
             return open_huggingface(place, None, tokenizer)

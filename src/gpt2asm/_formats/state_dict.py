@@ -16,7 +16,7 @@ LANGUAGE_MODEL = ("wte.", "wpe.", "h.", "ln_f.", "lm_head.")  # other tasks' hea
 
 # torch.compile and DistributedDataParallel each wrap the model under a name of their own.
 _PREFIX = re.compile(r"^(_orig_mod\.|module\.)*(transformer\.)?")
-_MASK_BUFFER = re.compile(r"h\.\d+\.attn\.(masked_)?bias")
+MASK_BUFFER = re.compile(r"h\.\d+\.attn\.(masked_)?bias")
 
 
 def plain_name(name: str) -> str:
@@ -31,7 +31,7 @@ def plain_names(path: Path, stored: Iterable[tuple[str, Tensor]]) -> dict[str, T
         name = plain_name(saved_name)
         if name in tensors:
             raise FormatError(f"{path}: the tensor {name!r} is there twice")
-        if not _MASK_BUFFER.fullmatch(name):
+        if not MASK_BUFFER.fullmatch(name):
             tensors[name] = tensor
     return tensors
 

@@ -20,8 +20,11 @@ _MOST_PLACES = 100
 _LONGEST_NAME = 200
 
 
-def find_state(saved: Saved) -> dict[str, Tensor]:
-    """The model's tensors in a file from `torch.save`, without a wrapper's prefix."""
+def find_state(saved: Saved, expected: str = "") -> dict[str, Tensor]:
+    """The model's tensors in a file from `torch.save`, without a wrapper's prefix.
+
+    `expected` is where a known trainer puts them, such as "model.". It wins if there are several models.
+    """
     places: dict[str, tuple[dict[str, Any], str]] = {}
     queue, seen = [("", saved.root)], {id(saved.root)}
     for place, value in queue:
@@ -47,7 +50,7 @@ def find_state(saved: Saved) -> dict[str, Tensor]:
             f"{saved.path}: expected a state dict of GPT-2, as from torch.save(model.state_dict()), "
             f"but found no tensor named {_LANDMARK}"
         )
-    state, prefix = places[_choose(saved.path, places)]
+    state, prefix = places[_choose(saved.path, places, expected)]
     return _strip(saved.path, saved.tensors(state), prefix)
 
 
@@ -64,11 +67,11 @@ def _prefixes(state: Mapping[str, object]) -> list[str]:
     return list(dict.fromkeys(name.removesuffix(_LANDMARK).removesuffix("transformer.") for name in short))
 
 
-def _choose(path: Path, places: Collection[str]) -> str:
+def _choose(path: Path, places: Collection[str], expected: str = "") -> str:
     """Of several models, such as one and its moving average, only one with the usual name is taken."""
     if len(places) == 1:
         return next(iter(places))
-    usual = [""] if "" in places else [place for place in places if _USUAL_PLACE.fullmatch(place)]
+    usual = [expected] if expected in places else [place for place in places if _USUAL_PLACE.fullmatch(place)]
     advice = "save its state dict in a file of its own"
     holds = f"{path} holds more than one model ({_some([place.rstrip('.') for place in places])})"
     if len(usual) != 1:
