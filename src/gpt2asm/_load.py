@@ -79,14 +79,17 @@ def open_model(
         tokens = choose_calibration(calibration, checkpoint.config, read_tokenizer)
     packed = packed_model(checkpoint, precision, backend, settings.threads, tokens)
     engine = Engine(packed, Runtime(backend, settings.threads))
+    own_text = None if calibration is None else expand_home(os.fspath(calibration)).absolute()
     load_again = functools.partial(
         load,
         _anchor(source),
         tokenizer=None if tokenizer is None else _anchor(tokenizer),
-        calibration=None if calibration is None else expand_home(os.fspath(calibration)).absolute(),
+        calibration=own_text,
         **given,
     )
-    return Model(checkpoint.name, engine, find_tokenizer, load_again)
+    return Model(
+        checkpoint.name, engine, find_tokenizer, load_again, filter(None, [*checkpoint.files, own_text])
+    )
 
 
 def _check_fit(tokenizer: Tokenizer, checkpoint: Checkpoint) -> None:

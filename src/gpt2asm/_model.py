@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,9 +39,11 @@ class Model:
         engine: Engine,
         find_tokenizer: Callable[[], Tokenizer | None],
         load_again: Callable[[], Model],
+        files: Iterable[Path],
     ) -> None:
         self._load_again = load_again
         self._name = name
+        self._files = tuple(files)
         self._running: Engine | None = engine
         self._find_tokenizer = find_tokenizer
         self._config = engine.config
@@ -67,6 +70,12 @@ class Model:
     def threads(self) -> int:
         """The number of threads that run it, the caller's among them."""
         return self._threads
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """Those that it was loaded from: the checkpoint's, the tokenizer's, and any to calibrate on."""
+        tokenizer = self._find_tokenizer()
+        return self._files + (tokenizer.files if tokenizer else ())
 
     @property
     def has_tokenizer(self) -> bool:

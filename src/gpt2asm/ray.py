@@ -19,7 +19,7 @@ from gpt2asm._load import load
 from gpt2asm._model import Model
 from gpt2asm._scoring import Score
 from gpt2asm._tables.readers import Record, Row
-from gpt2asm._tables.results import Measures, Result, _renamed
+from gpt2asm._tables.results import Measures, Result, free_names
 from gpt2asm._tables.source import Source
 
 try:
@@ -68,7 +68,7 @@ class Scorer:
             name: pa.array([row[name] for row in rows], _TYPES.get(name, pa.float64()))
             for name in self._null_row
         }
-        free = list(_renamed(dict.fromkeys(names), set(added)))
+        free = list(free_names(dict.fromkeys(names), set(added)))
         if isinstance(batch, pa.Table):
             return pa.table([*batch.columns, *added.values()], names=[*free, *added])
         arrays = {name: _to_numpy(name, column) for name, column in added.items()}

@@ -1,6 +1,7 @@
 """The code in the README and in docs/recipes.md, run as it is written, with tiny models under its names."""
 
 import csv
+import gzip
 import json
 import math
 import re
@@ -140,13 +141,11 @@ def test_ranking(recipe, model):
 def test_filtering(recipe, model):
     by_perplexity = sorted("abcdefghijklmnopqrstuvwxyz", key=lambda text: model.score(text).perplexity)
     lines = [json.dumps({"text": text}) + "\n" for text in (by_perplexity[-1], "", by_perplexity[0])]
-    Path("corpus.jsonl").write_text("".join(lines))
+    Path("shards").mkdir()
+    Path("shards/a.jsonl").write_text("".join(lines + ["{\n"] * 7 + lines[2:]))
     recipe()
-    assert Path("kept.jsonl").read_text() == lines[2]
-    worst, empty, best = (
-        json.loads(row)["perplexity"] for row in Path("scored.jsonl").read_text().splitlines()
-    )
-    assert empty is None
+    assert gzip.decompress(Path("kept.jsonl.gz").read_bytes()).decode() == lines[2] * 2
+    worst, best = (json.loads(row)["perplexity"] for row in Path("sample.jsonl").read_text().splitlines())
     assert best < 1000 < worst
 
 

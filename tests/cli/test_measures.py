@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import re
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ ALL = "--bits", "--entropy", "--ranks", "--top-k=2", "--format=jsonl"
 
 
 def hints(err):
-    return [line for line in err.splitlines() if " a second)" not in line]
+    return [line for line in err.splitlines() if not re.search(r" a second\)|rows read|quantiles", line)]
 
 
 def test_a_row_takes_its_first_tokens_measures(score, model):
@@ -80,7 +81,7 @@ def test_options_that_do_not_fit_are_refused(score, options, cause):
 def test_tsv_gives_back_each_cell_and_can_be_read_again(score):
     texts = ['"a', "b\tc", "d\ne", "+amb", ""]
     save("a.jsonl", "\n".join(json.dumps({"text": text}) for text in texts))
-    assert not hints(score("a.jsonl", "--verbatim", "--context=1 ", "-o", "b.tsv")[2])
+    assert not hints(score("a.jsonl", "--verbatim", "--context=1", "-o", "b.tsv")[2])
     with Path("b.tsv").open(newline="") as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
     assert [row["text"] for row in rows] == texts
@@ -117,8 +118,9 @@ def test_a_likely_mistake_gets_one_plain_line(score, name, content, options, adv
 
 
 def test_released_abbreviations_still_work():
-    short = _parser().parse_args(["score", "--en=cp1252", "--o", "x", "--s", "3", "--to", "y"])
-    assert short == _parser().parse_args(["score", "--encoding=cp1252", "-ox", "--stride=3", "--tokenizer=y"])
+    parse = _parser().parse_args
+    short = parse(["score", "--en=cp1252", "--o", "x", "--s", "3", "--to", "y"])
+    assert short == parse(["score", "--encoding=cp1252", "-ox", "--stride=3", "--tokenizer=y"])
 
 
 def test_predict(checkpoint, model, capsys):

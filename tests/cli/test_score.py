@@ -199,9 +199,9 @@ def test_a_text_that_cannot_be_scored_is_named_by_its_line(score):
 
 
 @portable
-def test_no_rows_replace_an_older_output(score):
-    assert score(save("a.csv", "text\n"), "-o", save("out.csv", "old"))[0] == 0
-    assert Path("out.csv").read_text() == ""
+def test_no_rows_leave_an_older_output_alone(score):
+    assert score(save("a.csv", "text\n"), "-o", save("out.csv", "text\nold\n"))[0] == 1
+    assert Path("out.csv").read_text() == "text\nold\n"
 
 
 @portable

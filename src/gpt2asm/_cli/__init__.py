@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import sys
 from collections.abc import Sequence
 
 from gpt2asm import Error, __version__
-from gpt2asm._cli import bench, cache, check, convert, evaluate, generate, info, predict, score
-from gpt2asm._cli.common import discard, explain, note, plain_warnings
+from gpt2asm._cli import bench, cache, check, convert, evaluate, filter, generate, info, predict, score
+from gpt2asm._cli.common import (
+    discard,
+    explain,
+    flush_or_discard,
+    note,
+    plain_warnings,
+    replace_closed_streams,
+)
 
 COMMANDS = {
     "generate": generate,
     "score": score,
+    "filter": filter,
     "predict": predict,
     "eval": evaluate,
     "convert": convert,
@@ -25,6 +34,7 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return 0, or 1 for bad input, or 130 for Ctrl-C. Bad usage exits with 2."""
+    replace_closed_streams()
     try:
         with plain_warnings():
             _run(argv)
@@ -41,9 +51,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         note("gpt2asm: out of memory")
         return 1
     except OSError as error:  # such as a full disk behind standard output
-        note(f"gpt2asm: {error}")
+        closed = error.errno == errno.EBADF
+        note(f"gpt2asm: {'cannot write standard output: it is closed' if closed else error}")
         discard(sys.stdout)
         return 1
+    finally:
+        flush_or_discard(sys.stdout)
+        flush_or_discard(sys.stderr)
     return 0
 
 

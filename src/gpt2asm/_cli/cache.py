@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 import os
 
-from gpt2asm._cli.common import emit, note
+from gpt2asm._base.terminal import emit
+from gpt2asm._cli.common import note
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

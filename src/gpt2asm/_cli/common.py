@@ -70,18 +70,45 @@ def explain(error: gpt2asm.Error) -> str:
     return f"{flag}: {error.reason}" if flag else str(error)
 
 
-def emit(data: bytes) -> None:
-    """Write to standard output at once, whatever its encoding."""
-    sys.stdout.buffer.write(data)
-    sys.stdout.buffer.flush()
-
-
 def note(message: str, end: str = "\n") -> None:
     """Write to standard error, if anything is reading it."""
     try:
         print(message, end=end, file=sys.stderr, flush=True)
-    except BrokenPipeError:
+    except OSError:
         discard(sys.stderr)
+
+
+def note_above_progress(message: str) -> None:
+    """As `note`, while a terminal may be showing a progress bar."""
+    if not sys.stderr.isatty():
+        note(message)
+        return
+    from tqdm import tqdm
+
+    with tqdm.external_write_mode(sys.stderr):
+        note(message)
+
+
+def replace_closed_streams() -> None:
+    """Stand in for an output stream that was closed before we started.
+
+    Otherwise the next file to be opened would get its number, and whatever is meant for the stream. Notes
+    then go nowhere, and results fail as they would have, since their stand-in is open only to read.
+    """
+    for number, name, mode in (1, "stdout", os.O_RDONLY), (2, "stderr", os.O_WRONLY):
+        if getattr(sys, name) is None:
+            if (nowhere := os.open(os.devnull, mode)) != number:
+                os.dup2(nowhere, number)
+                os.close(nowhere)
+            setattr(sys, name, os.fdopen(number, "w", encoding="utf-8", errors="replace", closefd=False))
+
+
+def flush_or_discard(stream: TextIO) -> None:
+    """Leave nothing for Python to flush at exit, where a failure would change the exit status."""
+    try:
+        stream.flush()
+    except OSError:
+        discard(stream)
 
 
 @contextmanager
@@ -90,16 +117,9 @@ def plain_warnings() -> Iterator[None]:
     said: set[str] = set()
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
-        if (line := f"gpt2asm: {one_line(str(message))}") in said:
-            return
-        said.add(line)
-        if sys.stderr and sys.stderr.isatty():
-            from tqdm import tqdm
-
-            with tqdm.external_write_mode(sys.stderr):  # above the progress bar
-                note(line)
-        elif sys.stderr:
-            note(line)
+        if (line := f"gpt2asm: {one_line(str(message))}") not in said:
+            said.add(line)
+            note_above_progress(line)
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)

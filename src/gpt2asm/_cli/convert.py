@@ -6,7 +6,8 @@ import argparse
 import os
 from pathlib import Path
 
-from gpt2asm._cli.common import add_tokenizer_option, emit
+from gpt2asm._base.terminal import emit
+from gpt2asm._cli.common import add_tokenizer_option
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

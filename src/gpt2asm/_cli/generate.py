@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
-from gpt2asm._base.terminal import visible
-from gpt2asm._cli.common import add_model_options, emit, load_model, note, note_speed
+from gpt2asm._base.terminal import emit, visible
+from gpt2asm._cli.common import add_model_options, load_model, note, note_speed
 
 if TYPE_CHECKING:
     from gpt2asm import Generation, Model

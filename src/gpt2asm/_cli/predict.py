@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import argparse
 import math
+from contextlib import ExitStack
 
 from gpt2asm._cli.common import add_model_options, load_model
-from gpt2asm._cli.outputs import ROW_FORMATS, add_output_options, format_of, write
+from gpt2asm._cli.outputs import ROW_FORMATS, Output, add_output_options, check_outputs, format_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,11 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from gpt2asm._base.arguments import integer
     from gpt2asm._tables.results import describe_token
-    from gpt2asm._tables.writers import formatted
 
-    form = format_of(options, ROW_FORMATS)
+    output = Output(options.output, format_of(options, ROW_FORMATS))
     integer("top_k", options.top_k, 1)  # A bad option is reported before a model is fetched.
     with load_model(options) as model:
+        check_outputs([output], model)
         candidates = model.predict(options.text, top_k=options.top_k, bos=options.bos)
         rows = [
             {"rank": rank}
@@ -36,4 +37,6 @@ def run(options: argparse.Namespace) -> None:
             | {"logprob": each.logprob, "probability": math.exp(each.logprob)}
             for rank, each in enumerate(candidates, 1)
         ]
-    write(formatted(((None, row) for row in rows), form, verbatim=options.verbatim), options.output)
+    with ExitStack() as stack:
+        output.open(stack)
+        output.write_rows(((None, row) for row in rows), verbatim=options.verbatim, header=[])

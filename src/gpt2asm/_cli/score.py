@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import argparse
-import time
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpt2asm._base.errors import InputError
-from gpt2asm._cli.common import add_model_options, load_model, note_speed
-from gpt2asm._cli.inputs import add_input_options, encoding, may_pause, open_inputs, primed
-from gpt2asm._cli.outputs import ROW_FORMATS, add_output_options, format_of, write
+from gpt2asm._cli.common import add_model_options, load_model
+from gpt2asm._cli.inputs import add_input_options, encoding, open_inputs, primed
+from gpt2asm._cli.options import add_run_options, add_scoring_options
+from gpt2asm._cli.outputs import ROW_FORMATS, Output, add_output_options, format_of
 
 if TYPE_CHECKING:
+    from gpt2asm._tables.journal import Journal
     from gpt2asm._tables.readers import Record, Row
     from gpt2asm._tables.results import Result
-    from gpt2asm._tables.scoring import RecordScorer
 
 _FORMATS = *ROW_FORMATS, "html"
 
@@ -39,25 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the numbers that order a text's rows (default: the file's order)",
     )
 
-    scoring = parser.add_argument_group("scoring")
-    context = scoring.add_mutually_exclusive_group()
-    context.add_argument("--context", metavar="TEXT", help="comes before each text, and is not scored")
-    context.add_argument("--context-field", metavar="NAME", help="the column or key of each text's context")
-    scoring.add_argument(
-        "--separator", metavar="TEXT", help="goes between a context and its text, and between a group's rows"
-    )
-    scoring.add_argument(
-        "--bos",
-        action=argparse.BooleanOptionalAction,
-        help="put end-of-text first (default: unless there is a context)",
-    )
-    scoring.add_argument("--eos", action="store_true", help="also score a closing end-of-text")
-    scoring.add_argument(
-        "--stride",
-        type=int,
-        metavar="N",
-        help="tokens between a long text's windows (default: half a window)",
-    )
+    scoring = add_scoring_options(parser)
     scoring.add_argument(
         "--word-correction", action="store_true", help="count the probability that a word ends with that word"
     )
@@ -73,6 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     writing.add_argument("--ranks", action="store_true", help="add the rank of a row's first token")
     writing.add_argument("--top-k", type=int, metavar="K", help="add the K likeliest tokens in its place")
     add_output_options(writing, _FORMATS)
+    add_run_options(parser)
     add_model_options(parser)
 
     # These abbreviations were released, and argparse would now find that each fits two options.
@@ -86,26 +69,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from gpt2asm._base.arguments import integer
-    from gpt2asm._base.progress import progress_bar
+    from gpt2asm._cli.run import Run
+    from gpt2asm._tables.groups import grouped
+    from gpt2asm._tables.hints import watch_for_single_words, watch_for_unseen_characters
+    from gpt2asm._tables.readers import Layout
     from gpt2asm._tables.results import Measures
-    from gpt2asm._tables.scoring import RecordScorer
 
     options.format = format_of(options, _FORMATS)
     _check(options)
-    score = _read(options)  # A wrong field is reported before a model is fetched.
+    columns = options.field, options.context_field
+    layout = Layout(options.input_format, *columns, options.quotes, tuple(options.group_by), options.order_by)
+    inputs = open_inputs(options, layout)
+    if options.group_by or options.context_field is not None:
+        inputs.files = [watch_for_unseen_characters(file) for file in inputs.files]
+    job = Run(options, inputs, [Output(options.output, options.format)])
+    if not job.has_work:
+        return
+    # The first row is read now, so that a wrong field is reported before a model is fetched.
+    if options.group_by:
+        tables = primed(grouped(map(job.all_good, inputs.files)))
+    else:
+        alone = options.context is None and options.context_field is None
+        rows = primed(watch_for_single_words(job.rows()) if alone else job.rows())
     with load_model(options) as model:
-        model.encode("")  # which says if there is no tokenizer
-        if options.stride is not None:
-            integer("--stride", options.stride, 1, model.config.context_length)
-        began = time.perf_counter()
-        measures = Measures(*(getattr(options, name) for name in Measures._fields))
-        settings = {name: getattr(options, name) for name in ("context", "separator", "bos", "eos", "stride")}
-        scorer = RecordScorer(model, measures, settings)
-        with progress_bar("scoring", 0, " rows" if options.group_by else " texts") as advance:
-            results = primed(score(scorer))  # A run that fails at once leaves an older output alone.
-            write(_formatted(_counted(results, advance), options), options.output)
-        note_speed(scorer.tokens, time.perf_counter() - began)
+        scorer = job.scorer(model, Measures(*(getattr(options, name) for name in Measures._fields)))
+        outcomes = scorer.score_groups(tables) if options.group_by else job.score(scorer, rows)
+        job.finish(scorer, outcomes, partial(_write, options, len(inputs.paths) > 1), report=False)
 
 
 def _check(options: argparse.Namespace) -> None:
@@ -114,6 +103,11 @@ def _check(options: argparse.Namespace) -> None:
 
     if options.top_k is not None:
         integer("top_k", options.top_k, 1)
+    if options.group_by and (options.on_error == "skip" or options.shard != (0, 1)):
+        other = "--on-error skip" if options.on_error == "skip" else "--shard"
+        raise InputError(
+            f"--group-by cannot go with {other}, since a missing row would change the others' scores"
+        )
     if options.order_by is not None and not options.group_by:
         raise InputError("--order-by orders the rows of a group: pass --group-by too")
     if options.group_by and (options.by != "text" or options.format == "html"):
@@ -129,48 +123,32 @@ def _check(options: argparse.Namespace) -> None:
         raise InputError("--word-correction needs a text's first word: leave out --no-bos, or use --by word")
 
 
-def _read(options: argparse.Namespace) -> Callable[[RecordScorer], Iterator[Result | None]]:
-    """Start to read the input, and return a function that scores it."""
-    from gpt2asm._tables.bursts import bursts
-    from gpt2asm._tables.groups import grouped
-    from gpt2asm._tables.hints import watch_for_single_words, watch_for_unseen_characters
-    from gpt2asm._tables.readers import Layout, strictly
-
-    columns = options.field, options.context_field
-    layout = Layout(options.input_format, *columns, options.quotes, tuple(options.group_by), options.order_by)
-    files = [strictly(file) for file in open_inputs(options, layout).files]
-    if options.group_by or options.context_field is not None:
-        files = [watch_for_unseen_characters(file) for file in files]
-    if options.group_by:
-        tables = primed(grouped(files))
-        return lambda scorer: scorer.score_groups(tables)
-    records: Iterator[Record] = chain.from_iterable(files)
-    if options.context is None and options.context_field is None:
-        records = watch_for_single_words(records)
-    records = primed(records)
-    return lambda scorer: scorer.score_bursts(bursts(records) if may_pause(options) else [records])
-
-
-def _counted(results: Iterable[Result | None], advance: Callable[[], object]) -> Iterator[Result | None]:
-    for result in results:
-        if result:
-            advance()
-        yield result
-
-
-def _formatted(results: Iterable[Result | None], options: argparse.Namespace) -> Iterator[str]:
+def _write(
+    options: argparse.Namespace,
+    several_files: bool,
+    results: Iterator[Result | None],
+    outputs: list[Output],
+    state: Journal,
+) -> None:
     from gpt2asm._tables.page import page
-    from gpt2asm._tables.writers import formatted
 
-    if options.format == "html":
-        return page(filter(None, results), options.by, options.model, options.context, options.separator)
+    def kept() -> Iterator[Result | None]:
+        for result in results:
+            state.summary.kept += result is not None
+            yield result
 
     def rows() -> Iterator[tuple[Record, Row] | None]:
-        for result in results:
+        for result in kept():
             if result is None:
                 yield None
                 continue
-            name_file = len(options.files) > 1 or not result.record.columns
+            name_file = several_files or not result.record.columns
             yield from ((result.record, row) for row in result.rows(options.by, name_file=name_file))
 
-    return formatted(rows(), options.format, verbatim=options.verbatim)
+    (output,) = outputs
+    if options.format == "html":
+        output.write_text(
+            page(filter(None, kept()), options.by, options.model, options.context, options.separator)
+        )
+    else:
+        output.write_rows(rows(), verbatim=options.verbatim, header=state.header)

@@ -57,6 +57,13 @@ class Tokenizer:
         """The number of ids."""
         return len(self.tokens)
 
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """Its main file, and those beside it that may have a part in it."""
+        merges = self.path.name.replace("vocab.json", "merges.txt")
+        beside = map(self.path.with_name, (merges, "added_tokens.json", SETTINGS_FILENAME))
+        return tuple(dict.fromkeys([self.path, *filter(Path.is_file, beside)]))
+
     def encode(self, text: str, name: str = "the text") -> list[int]:
         """Return the ids of a text. No token is added, and a typed `<|endoftext|>` is ordinary text."""
         ids: list[int] = self.encode_array(text, name).tolist()

@@ -114,7 +114,7 @@ def _facts(result: Result) -> str:
     facts = [("tokens", f"{score.n_tokens:,}")]
     if score.logprob is not None:
         facts += [("surprisal", f"{abs(score.logprob):,.2f}"), ("perplexity", f"{score.perplexity:,.1f}")]
-    facts += [(name, spell(value)) for name, value in record.columns.items() if name != record.field]
+    facts += [(name, spell(value)) for name, value in record.other_columns().items()]
     facts.append(("from", f"{record.source}, line {record.line}" if record.line else str(record.source)))
     return "".join(
         f"<span><bdi>{_escape(name)}</bdi> <b><bdi>{_escape(value)}</bdi></b></span>" for name, value in facts

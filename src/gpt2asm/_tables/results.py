@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gpt2asm._model import Model
 from gpt2asm._scoring import Score
 from gpt2asm._tables.readers import Record, Row
-from gpt2asm._tables.writers import Candidates
+from gpt2asm._tables.writers import Candidates, Joined
 
 _BIT = math.log(2)  # in nats
 _LARGEST_LOSS = math.log(sys.float_info.max)  # whose perplexity a float can hold
@@ -86,14 +86,17 @@ class Result:
         columns = record.columns
         if by != "text":
             place["text_number"] = self.number
-            columns = {name: value for name, value in columns.items() if name != record.field}
+            columns = record.other_columns()
         scores = {"text": self._text_rows, "word": self._word_rows, "token": self._token_rows}[by]()
-        columns = _renamed(columns, {*place, *scores[0]})
-        return (place | columns | each for each in scores)
+        sources = free_names(columns, {*place, *scores[0]})
+        start = place | {name: columns[source] for name, source in sources.items()}
+        for each in scores:
+            (row := Joined(start | each)).sources = sources
+            yield row
 
     def _own_tokens(self) -> range:
         if self.part is None:
-            return range(len(self.score.tokens))
+            return range(len(self.score.logprobs))
         return (self.score.part_tokens or [])[self.part]
 
     def _text_rows(self) -> list[Row]:
@@ -146,12 +149,12 @@ def describe_token(model: Model, token: int) -> Row:
     return {"token": model.token_bytes(token).decode(errors="backslashreplace"), "token_id": token}
 
 
-def _renamed(columns: Row, taken: set[str]) -> Row:
-    """The user's columns, with `input_` before each name that the results need."""
-    renamed: Row = {}
-    for name, value in columns.items():
+def free_names(columns: Row, taken: set[str]) -> dict[str, str]:
+    """From a new name for each of the user's columns to its own. One that the results need gets `input_`."""
+    renamed: dict[str, str] = {}
+    for name in columns:
         free = name
         while free in taken or free in renamed or (free != name and free in columns):
             free = f"input_{free}"
-        renamed[free] = value
+        renamed[free] = name
     return renamed

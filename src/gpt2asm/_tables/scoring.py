@@ -4,35 +4,52 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import count
+from itertools import chain
 from typing import Any
 
-from gpt2asm._base.errors import Error, InputError
+from gpt2asm._base.errors import Error, FormatError, InputError
 from gpt2asm._model import Model
 from gpt2asm._scoring import Score
 from gpt2asm._scoring.texts import Parts
 from gpt2asm._tables.groups import GroupedTable
-from gpt2asm._tables.readers import Record
+from gpt2asm._tables.readers import BadRow, Record
 from gpt2asm._tables.results import Measures, Result
+
+_Item = tuple[Record | BadRow, str | None, str | Parts]  # A row, its context and its text.
 
 
 class RecordScorer:
     """Scores records in order. A bad one raises, with its place, after the results of those before it."""
 
-    def __init__(self, model: Model, measures: Measures, settings: dict[str, Any]) -> None:
-        """`settings` are the arguments of `score_many` other than the measures."""
+    def __init__(
+        self,
+        model: Model,
+        measures: Measures,
+        settings: dict[str, Any],
+        numbers: Iterator[int],
+        *,
+        skips: bool,
+    ) -> None:
+        """`settings` are the other arguments of `score_many`. If it `skips`, a failure is a BadRow."""
         self.tokens = 0  # scored so far
-        self._model, self._measures = model, measures
+        self._model, self._measures, self._numbers, self._skips = model, measures, numbers, skips
         self._arguments = settings | measures._asdict()
         del self._arguments["bits"]
-        self._numbers = count(1)
         model.score_many([], **self._arguments)  # This checks the arguments, even if no record comes.
 
-    def score_bursts(self, bursts: Iterable[Iterable[Record]]) -> Iterator[Result | None]:
+    def score_bursts(self, bursts: Iterable[Iterable[Record | BadRow]]) -> Iterator[Result | BadRow | None]:
         """Score each record as a text. None follows each burst, and says that the next may be a while."""
         for burst in bursts:
-            for record, score in self._scores((record, record.context, record.text) for record in burst):
-                yield Result(next(self._numbers), record, score, self._model, self._measures)
+            # A bad row stands as an empty text, so that it keeps its place.
+            items = (
+                (row, None, "") if isinstance(row, BadRow) else (row, row.context, row.text) for row in burst
+            )
+            for scored, number in zip(self._scores(items), self._numbers, strict=False):
+                yield (
+                    scored
+                    if isinstance(scored, BadRow)
+                    else Result(number, *scored, self._model, self._measures)
+                )
             yield None
 
     def score_groups(self, tables: Iterable[GroupedTable]) -> Iterator[Result]:
@@ -40,37 +57,51 @@ class RecordScorer:
         for groups, members in tables:
             firsts = {member.group: member.record for member in reversed(members)}
             texts = ((firsts[index], each.context, Parts(each.parts)) for index, each in enumerate(groups))
-            coming = self._scores(texts)
+            coming = (scored[1] for scored in self._scores(texts) if not isinstance(scored, BadRow))
             scores: list[Score] = []
             for record, group, part in members:
                 if group == len(scores):
-                    scores.append(next(coming)[1])
+                    scores.append(next(coming))
                 yield Result(next(self._numbers), record, scores[group], self._model, self._measures, part)
 
-    def _scores(
-        self, items: Iterable[tuple[Record, str | None, str | Parts]]
-    ) -> Iterator[tuple[Record, Score]]:
-        """Score each text after its context. Its record is blamed if that fails."""
-        waiting: deque[Record] = deque()
+    def _scores(self, items: Iterator[_Item]) -> Iterator[tuple[Record, Score] | BadRow]:
+        """Score each text after its context. A failure ends `score_many`, so another call takes the rest."""
+        waiting: deque[_Item] = deque()
         unreadable: list[Error] = []
 
-        def texts() -> Iterator[str | Parts | tuple[str, str | Parts]]:
+        def arriving() -> Iterator[_Item]:
             try:
-                for record, context, text in items:
-                    waiting.append(record)
-                    yield text if context is None else (context, text)
+                for item in items:
+                    waiting.append(item)
+                    yield item
             except Error as error:
                 unreadable.append(error)
 
-        try:
-            for score in self._model.score_many(texts(), **self._arguments):
-                self.tokens += len(score.tokens)
-                yield waiting.popleft(), score
-        except InputError as error:
-            if error.index is None:
-                raise
-            source, line = waiting[0].source, waiting[0].line
-            cause = f"in this row's group, {error.reason}" if waiting[0].group_by else error.reason
-            raise (source.error(line, cause) if line else InputError(f"{source}: {cause}")) from None
+        more = arriving()
+        while True:
+            texts = (
+                text if context is None else (context, text)
+                for _, context, text in chain(list(waiting), more)
+            )
+            try:
+                for score in self._model.score_many(texts, **self._arguments):
+                    self.tokens += len(score.logprobs)
+                    row = waiting.popleft()[0]
+                    yield row if isinstance(row, BadRow) else (row, score)
+                break
+            except InputError as error:
+                if error.index is None:
+                    raise
+                bad = _blamed(waiting.popleft()[0], error)
+            if not self._skips:
+                raise bad.error
+            yield bad
         if unreadable:
             raise unreadable[0]
+
+
+def _blamed(row: Record | BadRow, error: Error) -> BadRow:
+    if isinstance(row, BadRow):
+        return row
+    cause = f"in this row's group, {error.reason}" if row.group_by else error.reason
+    return BadRow(row.source.error(row.line, cause) if row.line else FormatError(f"{row.source}: {cause}"))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import base64
 import csv
 import io
 import json
+import math
 import re
 import reprlib
 from collections.abc import Iterable, Iterator
@@ -24,23 +26,30 @@ class Candidates(list[Row]):
     """A cell that lists tokens, each with its `token` and `logprob`. A table for reading shortens it."""
 
 
+class Joined(Row):
+    """A row that joins our columns to the user's. `sources` gives the name that each of those had."""
+
+    sources: dict[str, str]
+
+
 def formatted(
-    rows: Iterable[tuple[Record | None, Row] | None], form: str, *, verbatim: bool
+    rows: Iterable[tuple[Record | None, Row] | None], form: str, *, verbatim: bool, header: list[str]
 ) -> Iterator[str]:
-    """Write rows, each given with the record that it came from. At a None, no row is held back."""
+    """Write rows, each given with the record that it came from. At a None, no row is held back.
+
+    `header` holds the names that CSV or TSV has been given already. If it is empty, the first row fills it.
+    """
     if form == "table":
         return table(each and each[1] for each in rows)
     if form == "jsonl":
-        return json_lines(row for _, row in filter(None, rows))
-    lines = _cells(filter(None, rows))
+        return (json_line(row) for _, row in filter(None, rows))
+    lines = _cells(filter(None, rows), header)
     return (_delimited(cells, form) for cells in (lines if verbatim else _guarded(lines)))
 
 
-def json_lines(rows: Iterable[Row]) -> Iterator[str]:
-    """One object on each line, with every control character escaped."""
-    for row in rows:
-        line = json.dumps(row, ensure_ascii=False, allow_nan=False)
-        yield CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", line) + "\n"
+def json_line(row: Row) -> str:
+    """One object on one line, with every control character escaped."""
+    return CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", _json(row)) + "\n"
 
 
 def table(rows: Iterable[Row | None]) -> Iterator[str]:
@@ -62,15 +71,38 @@ def spell(value: object) -> str:
     """A cell as text: JSON, unless it is a string or is missing."""
     if value is None:
         return ""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if not isinstance(value, str | int | list | dict):
+        value = _plain(value)
+    return "" if value is None else value if isinstance(value, str) else _json(value)
 
 
-def _cells(rows: Iterable[tuple[Record | None, Row]]) -> Iterator[list[str]]:
+def _json(value: object) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False, allow_nan=False)
+    except (TypeError, ValueError):
+        return json.dumps(_plain(value), ensure_ascii=False)
+
+
+def _plain(value: object) -> object:
+    """A value of any of Parquet's types, in those that JSON has."""
+    if isinstance(value, dict):
+        return {str(name): _plain(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if value is None or isinstance(value, str | int):
+        return value
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def _cells(rows: Iterable[tuple[Record | None, Row]], header: list[str]) -> Iterator[list[str]]:
     """The first row's names, and then each row's cells under them."""
-    header: Row = {}
     for record, row in rows:
         if not header:
-            header = row
+            header += row
             yield list(header)
         if record and (extra := [name for name in row if name not in header]):
             cause = f"field {extra[0]!r} is not in the first row, which is the header: use --format jsonl"
