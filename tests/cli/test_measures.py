@@ -81,7 +81,7 @@ def test_options_that_do_not_fit_are_refused(score, options, cause):
 def test_tsv_gives_back_each_cell_and_can_be_read_again(score):
     texts = ['"a', "b\tc", "d\ne", "+amb", ""]
     save("a.jsonl", "\n".join(json.dumps({"text": text}) for text in texts))
-    assert not hints(score("a.jsonl", "--verbatim", "--context=1", "-o", "b.tsv")[2])
+    assert not hints(score("a.jsonl", "--verbatim", "--context=1", "--separator= ", "-o", "b.tsv")[2])
     with Path("b.tsv").open(newline="") as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
     assert [row["text"] for row in rows] == texts
