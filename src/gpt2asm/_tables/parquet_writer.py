@@ -74,23 +74,32 @@ class ParquetWriter:
         if not waiting:
             return
         pa, (record, first) = self._arrow, waiting[0]
-        copied = first.sources if isinstance(first, Joined) else {name: name for name in first}
+        copied: dict[str, str] = {}
+        for _, row in waiting:
+            copied |= row.sources if isinstance(row, Joined) else {name: name for name in row}
         source = None
         if (batch := _batch(record)) is not None:
-            source = batch.take([each.origin[1] for each, _ in waiting if each and each.origin])
+            # `take` would refuse some types, such as the string views that Polars uses.
+            slices = [batch.slice(each.origin[1], 1) for each, _ in waiting if each and each.origin]
+            source = pa.Table.from_batches(slices)
         fields, arrays = [], []
         for name in dict.fromkeys(name for _, row in waiting for name in row):
-            if source is not None and name in copied:
-                index = list(record.columns if record else ()).index(copied[name])
-                fields.append(source.field(index).with_name(name))
-                arrays.append(source.column(index))
+            if record and source is not None and name in copied:
+                index = list(record.columns).index(copied[name])
+                field, array = source.field(index), pa.concat_arrays(source.column(index).chunks)
+                if first[name] is not record.columns[copied[name]]:  # The row has this object less its text.
+                    array = _without(pa, array, record.text_keys()[1:])
+                    field = pa.field(name, array.type)
+                fields.append(field.with_name(name))
+                arrays.append(array)
                 continue
             kind = None if name in copied else _types(pa).get(name)
             try:
-                arrays.append(pa.array([row.get(name) for _, row in waiting], kind))
-            except (pa.ArrowException, OverflowError, UnicodeError) as error:
+                array = pa.array(values := [row.get(name) for _, row in waiting], kind)
+                arrays.append(pa.array(_hollow_as_null(values)) if "struct<>" in str(array.type) else array)
+                fields.append(pa.field(name, arrays[-1].type))
+            except (pa.ArrowException, OverflowError, UnicodeError, RecursionError) as error:
                 raise self._unfit(f"the values of {name!r} have no one type", error) from None
-            fields.append(pa.field(name, arrays[-1].type))
         self._tables.append(pa.Table.from_arrays(arrays, schema=pa.schema(fields)))
 
     def _write_group(self) -> None:
@@ -116,6 +125,25 @@ class ParquetWriter:
 
 def _batch(record: Record | None) -> Any:
     return record.origin[0] if record and record.origin else None
+
+
+def _without(pa: Any, objects: Any, keys: tuple[str, ...]) -> Any:
+    """An array of objects, less the member that these keys lead to."""
+    members = {field.name: objects.field(index) for index, field in enumerate(objects.type)}
+    if keys[1:]:
+        members[keys[0]] = _without(pa, members[keys[0]], keys[1:])
+    else:
+        del members[keys[0]]
+    if not members:
+        return pa.nulls(len(objects))
+    return pa.StructArray.from_arrays(list(members.values()), list(members), mask=objects.is_null())
+
+
+def _hollow_as_null(value: object) -> object:
+    """Parquet has no type for an object with no members."""
+    if isinstance(value, dict):
+        return {name: _hollow_as_null(each) for name, each in value.items()} or None
+    return [_hollow_as_null(each) for each in value] if isinstance(value, list) else value
 
 
 def _types(pa: Any) -> dict[str, Any]:

@@ -49,9 +49,13 @@ class Record:
         """The value of one of the columns that the record names."""
         return _value(self.columns, name)
 
+    def text_keys(self) -> tuple[str, ...]:
+        """The keys that lead from the columns to the text."""
+        return _path(self.columns, self.field)
+
     def other_columns(self) -> Row:
         """The columns without the text."""
-        return _without(self.columns, _path(self.columns, self.field))
+        return _without(self.columns, self.text_keys())
 
 
 class BadRow(NamedTuple):
