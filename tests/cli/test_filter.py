@@ -175,3 +175,34 @@ def test_rows_that_parquet_cannot_hold_leave_the_old_file(invoke, table):
     assert "'n' have no one type" in invoke("score a.jsonl -o b.parquet", 1).err
     assert table("b.parquet") == before
     assert "needs a file" in invoke("score a.jsonl --format parquet", 1).err
+
+
+@pytest.mark.parametrize("outputs", ["-o in/b.csv", "-o in/b.csv.gz", "-o new --rejected in/b.csv --resume"])
+def test_an_output_does_not_replace_a_shard(invoke, outputs):
+    save("in/a.csv", b"text\na\n")
+    for name in "in/b.csv", "in/b.csv.gz":
+        save(name, b"text\nb\n")
+    assert "is in the input folder, and is also the output" in invoke(f"filter in {outputs}", 1).err
+    assert content("in/b.csv") == content("in/b.csv.gz") == b"text\nb\n"
+
+
+def test_an_output_in_the_input_folder_can_be_resumed_but_not_sharded(invoke):
+    save("in/a.jsonl", b'{"text": "a"}\n{\n{"text": "b"}\n')
+    assert "which the other shards read" in invoke("filter in --shard 0/2 -o in/out.jsonl", 1).err
+    invoke("filter in -o in/out.jsonl", 1)
+    invoke("filter in -o in/out.jsonl --resume --on-error skip")
+    assert content("in/out.jsonl") == b'{"text": "a"}\n{"text": "b"}\n'
+
+
+def test_the_scores_of_a_folder_of_texts_can_be_written_into_it_again(invoke):
+    save("in/a.txt", b"a")
+    for _ in range(2):
+        invoke("score in -o in/scores.jsonl")
+        assert json.loads(content("in/scores.jsonl"))["file"] == "in/a.txt"
+
+
+def test_a_later_shard_that_the_output_cannot_hold_is_refused_before_any_work(invoke, tmp_path):
+    save("in/a.csv", b"text\na\n")
+    save("in/b.jsonl", b'{"text": "b"}\n')
+    assert "in/b.jsonl is jsonl, but the output is csv" in invoke("filter in -o out.csv", 1).err
+    assert not (tmp_path / "out.csv").exists()

@@ -177,16 +177,17 @@ def test_a_folder_gives_its_shards_in_order():
         "dataset_info.json",
         ".git/a.csv",
         "e.txt",
+        ".out.jsonl.resume",
         "out.jsonl",
         "no.jsonl",
     ):
         save(f"d/{name}", A)
     Path("d/a/loop").symlink_to("..")
     outputs = {"output": Path("d/out.jsonl"), "rejected": Path("d/no.jsonl")}
-    options = Namespace(text=None, files=["d"], encoding="utf-8", **outputs)
-    with pytest.warns(UserWarning, match="skipped d/e.txt, by|writes to it") as said:
+    options = Namespace(text=None, files=["d"], encoding="utf-8", resume=True, **outputs)
+    with pytest.warns(UserWarning, match="skipped d/e.txt, by") as said:
         inputs = open_inputs(options, Layout())
-    assert (inputs.paths, inputs.share_done(), len(said)) == (shards, 0, 3)
+    assert (inputs.paths, inputs.share_done(), len(said)) == (shards, 0, 1)
     assert outline(inputs.files[0]) == ["z"]
     assert inputs.share_done() == 7 / sum(Path(name).stat().st_size for name in shards)
     assert [outline(file) for file in inputs.files[1:]] == [["a"], ["b"]]

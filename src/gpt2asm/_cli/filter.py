@@ -37,7 +37,8 @@ def run(options: argparse.Namespace) -> None:
     from gpt2asm._cli.outputs import Output
     from gpt2asm._cli.run import Run
     from gpt2asm._tables.compression import plain_suffix
-    from gpt2asm._tables.readers import Layout
+    from gpt2asm._tables.copies import check_kinds
+    from gpt2asm._tables.readers import Layout, kind_of
     from gpt2asm._tables.results import Measures
 
     least, most = (
@@ -51,7 +52,9 @@ def run(options: argparse.Namespace) -> None:
         Output(path, "parquet" if path and plain_suffix(path) == ".parquet" else "rows") for path in paths
     ]
     layout = Layout(options.input_format, options.field, options.context_field, options.quotes)
-    job = Run(options, open_inputs(options, layout), outputs)
+    inputs = open_inputs(options, layout)
+    check_kinds({path: kind_of(path, layout) for path in inputs.paths}, paths)
+    job = Run(options, inputs, outputs)
     if not job.has_work:
         return
     rows = primed(job.rows())  # A wrong field is reported before a model is fetched.

@@ -98,7 +98,9 @@ def open_inputs(options: argparse.Namespace, layout: Layout) -> Inputs:
     for path in options.files or [STANDARD_INPUT]:
         with file_errors(Path(path)):
             is_folder = path != STANDARD_INPUT and Path(path).is_dir()
-        paths += shards(Path(path), layout.kind, is_written) if is_folder else [path]
+        if is_folder:
+            _check_shard_outputs(options, Path(path))
+        paths += shards(Path(path), layout.kind, is_written, _resumes(options)) if is_folder else [path]
     size: int | None = 0
     for path in paths:
         with file_errors(Path(path)):
@@ -135,6 +137,24 @@ def _given_texts(texts: list[str], layout: Layout) -> Iterator[Record]:
         Record(source, None, text, {"text": text}, kind=kind, raw=text.encode(errors="replace"))
         for text in texts
     )
+
+
+def _resumes(options: argparse.Namespace) -> bool:
+    """Whether the outputs are an earlier run's, as far as they exist. The journal is checked later."""
+    from gpt2asm._tables.journal import path_beside
+
+    if not getattr(options, "resume", False) or not options.output:
+        return False
+    return os.path.isfile(options.output) and os.path.isfile(path_beside(options.output))  # noqa: PTH113
+
+
+def _check_shard_outputs(options: argparse.Namespace, folder: Path) -> None:
+    """The other shards would read this one's output as input, and so double its rows."""
+    if getattr(options, "shard", (0, 1))[1] == 1:
+        return
+    for output in filter(None, [options.output, getattr(options, "rejected", None)]):
+        if Path(os.path.realpath(output)).is_relative_to(os.path.realpath(folder)):
+            raise InputError(f"{output} is in {folder}, which the other shards read: write to another folder")
 
 
 def _status(path: str) -> os.stat_result | None:

@@ -7,10 +7,12 @@ from pathlib import Path
 from gpt2asm._base.errors import InputError
 from gpt2asm._tables.compression import plain_suffix
 from gpt2asm._tables.readers import Record, Row
+from gpt2asm._tables.source import Source
 from gpt2asm._tables.writers import json_line
 
 _KINDS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "tsv"}
 _BOM = b"\xef\xbb\xbf"
+_ADVICE = "write to a .jsonl or .parquet file, which can hold any row"
 
 
 def whole_row(record: Record) -> Row:
@@ -33,7 +35,7 @@ class Copier:
         if self._checked == (record.kind, record.header):
             return []
         if first := not self._memory:
-            self._memory += [_kind_of(record), record.header.decode("latin-1")]
+            self._memory += [_default_kind(record.kind), record.header.decode("latin-1")]
         self._checked = record.kind, record.header
         openings = []
         for output in outputs:
@@ -54,17 +56,27 @@ class Copier:
     def _is_copied(self, record: Record, output: Path | None) -> bool:
         if (kind := self._kind(output)) == "jsonl":  # It can hold any row.
             return False
-        advice = "write to a .jsonl or .parquet file, which can hold any row"
-        if record.kind != kind:
-            raise InputError(f"{record.source} is {record.kind}, but the output is {kind}: {advice}")
+        _check_kind(str(record.source), record.kind, kind)
         if _plain(record.header) != _plain(self._memory[1].encode("latin-1")):
-            raise InputError(f"{record.source} has another header than the first file's: {advice}")
+            raise InputError(f"{record.source} has another header than the first file's: {_ADVICE}")
         return True
 
 
-def _kind_of(record: Record) -> str:
-    """The format that an output gets if its name implies none."""
-    return record.kind if record.kind in ("lines", "csv", "tsv") else "jsonl"
+def check_kinds(inputs: dict[str, str], outputs: list[Path | None]) -> None:
+    """Refuse at the start an input, given with its kind, that an output's name says it could not hold."""
+    for output in filter(None, outputs):
+        for path, kind in inputs.items():
+            _check_kind(str(Source(path)), kind, _KINDS.get(plain_suffix(output), "jsonl"))
+
+
+def _check_kind(name: str, kind: str, output_kind: str) -> None:
+    if output_kind not in ("jsonl", kind):
+        raise InputError(f"{name} is {kind}, but the output is {output_kind}: {_ADVICE}")
+
+
+def _default_kind(first: str) -> str:
+    """The format that an output gets from the first record's, if its name implies none."""
+    return first if first in ("lines", "csv", "tsv") else "jsonl"
 
 
 def _plain(header: bytes) -> list[bytes]:

@@ -11,6 +11,7 @@ from gpt2asm._base.files import file_errors
 from gpt2asm._tables.compression import plain_suffix
 from gpt2asm._tables.hints import hint
 from gpt2asm._tables.readers import KINDS
+from gpt2asm._tables.sinks import has_rows
 
 # What the tools that write and publish corpora leave beside the shards.
 _SIDE_FILE = re.compile(
@@ -21,17 +22,16 @@ _SIDE_FILE = re.compile(
 )
 
 
-def shards(folder: Path, kind: str | None, is_written: Callable[[Path], bool]) -> list[str]:
+def shards(folder: Path, kind: str | None, is_written: Callable[[Path], bool], resumes: bool) -> list[str]:
     """The files to read, in sorted order. `kind` is the format that the user named, if any.
 
     Without one, they are the files whose extensions name a format with columns, or else the .txt files.
+    An output with rows could be one more of them, so it is an error, unless the run `resumes` it.
     """
-    files = []
+    files: list[Path] = []
+    written: list[Path] = []
     for path in _walk(folder, frozenset()):
-        if not is_written(path):
-            files.append(path)
-        elif path.stat().st_size:
-            hint(f"{path} is not read, since this run writes to it")
+        (written if is_written(path) else files).append(path)
     chosen = files
     if kind is None:
         chosen = [path for path in files if plain_suffix(path) in KINDS]
@@ -39,6 +39,13 @@ def shards(folder: Path, kind: str | None, is_written: Callable[[Path], bool]) -
     if not chosen:
         advice = f" with a known extension: pass --input-format to read those such as {files[0].name}"
         raise InputError(f"{folder} has no files{advice if files else ' to read'}")
+    suffixes = {plain_suffix(path) for path in chosen}
+    if suffixes & KINDS.keys():
+        suffixes |= KINDS.keys()
+    for path in written:
+        if not resumes and plain_suffix(path) in suffixes and has_rows(path):
+            advice = "write to another folder, or remove it if an earlier run wrote it"
+            raise InputError(f"{path} is in the input folder, and is also the output: {advice}")
     if skipped := sorted(set(files) - set(chosen)):
         more = f" and {len(skipped) - 1:,} more" if skipped[1:] else ""
         hint(f"skipped {skipped[0]}{more}, by extension: name such files, or pass --input-format")
