@@ -206,3 +206,18 @@ def test_a_later_shard_that_the_output_cannot_hold_is_refused_before_any_work(in
     save("in/b.jsonl", b'{"text": "b"}\n')
     assert "in/b.jsonl is jsonl, but the output is csv" in invoke("filter in -o out.csv", 1).err
     assert not (tmp_path / "out.csv").exists()
+
+
+@pytest.mark.parametrize("rejected", ["missing/rest.jsonl", "in"])
+def test_a_rejected_file_that_cannot_be_written_leaves_the_output_alone(invoke, rejected):
+    save("in/a.jsonl", b'{"text": "a"}\n')
+    save("old.jsonl", b"old\n")
+    assert f"cannot write {rejected}" in invoke(f"filter in -o old.jsonl --rejected {rejected}", 1).err
+    assert content("old.jsonl") == b"old\n"
+
+
+def test_resuming_another_shard_names_both_as_they_are_typed(invoke):
+    save("a.jsonl", b'{"text": "a"}\n')
+    invoke("filter a.jsonl -o out.jsonl --resume --shard 0/2")
+    refusal = invoke("filter a.jsonl -o out.jsonl --resume --shard 1/2", 1).err
+    assert '--shard was "0/2", and is now "1/2"' in refusal

@@ -136,7 +136,7 @@ def test_only_the_rest_is_scored_and_then_the_file_is_left_alone(invoke, stopped
     [
         ("--stride 9", "--stride was 8, and is now 9"),
         ("--context a", '--context was not given, and is now "a"'),
-        ("--shard 1/2", "--shard was not given, and is now [1, 2]"),
+        ("--shard 1/2", '--shard was not given, and is now "1/2"'),
         ("--format csv", '--format was "jsonl", and is now "csv"'),
         ("--precision int8", 'the precision was "fp32", and is now "int8"'),
         ("--tokenizer words.bin", "the model or its tokenizer has changed"),

@@ -78,6 +78,19 @@ class Output:
             return f"cannot go on with the format {self._form}: write JSON Lines, CSV or TSV"
         return None
 
+    def check_writable(self) -> None:
+        """Raise if the file cannot be opened, and leave it as it is."""
+        from gpt2asm._base.files import file_errors
+
+        if not self.path:
+            return
+        with file_errors(self.path, "write"):
+            is_new = not os.path.lexists(self.path)
+            if not self.path.is_fifo():  # Its reader would take this for the end.
+                self.path.open("ab").close()
+            if is_new:
+                self.path.unlink()
+
     def open(self, stack: ExitStack, size: int = 0) -> None:
         """Start after the first `size` bytes. However the stack is left, the rows written so far stay."""
         from gpt2asm._tables.parquet_writer import ParquetWriter

@@ -47,6 +47,8 @@ class Run:
         # An option at its default is left out, so that a release which adds one can resume an earlier run.
         given = {name: value for name, value in vars(options).items() if value != options.default_of(name)}
         facts = {f"--{name.replace('_', '-')}": value for name, value in given.items() if name not in _FREE}
+        if "--shard" in facts:
+            facts["--shard"] = "{}/{}".format(*options.shard)
         if outputs[1:] and outputs[1].path:
             facts["--rejected"] = outputs[1].path.name
         paths = [path for path in inputs.paths if path != "-"]
@@ -169,6 +171,8 @@ class Run:
     def _open(self, stack: ExitStack) -> None:
         """The journal comes first, so that no unfinished output is ever without one."""
         state, path = self._journal, self._path
+        for output in self._outputs[1:]:  # Otherwise the first would be emptied before another failed.
+            output.check_writable()
         if path and (path.is_file() or not path.exists()):
             if self._options.resume:
                 stack.enter_context(_exclusive(path))
