@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from gpt2asm._base.errors import FormatError, InputError
+from gpt2asm._base.errors import InputError
 from gpt2asm._base.files import expand_home
 from gpt2asm._base.public import public
 from gpt2asm._dispatch import Settings, backend_for
 from gpt2asm._engine import Engine, Runtime
 from gpt2asm._engine.recipe import PRECISIONS
-from gpt2asm._formats import Checkpoint, hub, open_checkpoint
-from gpt2asm._formats.tokenizer import Tokenizer, open_tokenizer
+from gpt2asm._formats import hub, open_checkpoint
+from gpt2asm._formats.tokenizer import open_tokenizer
+from gpt2asm._formats.vocabulary import Vocabulary
 from gpt2asm._host.float_mode import in_default_mode
 from gpt2asm._model import Model
 from gpt2asm._prepare.calibration import choose_calibration
@@ -62,21 +62,7 @@ def open_model(
     backend = backend_for(settings)
     chosen = None if tokenizer is None else open_tokenizer(tokenizer)
     checkpoint = open_checkpoint(_anchor(source), chosen)
-    if chosen:
-        _check_fit(chosen, checkpoint)
-
-    @functools.cache
-    def find_tokenizer() -> Tokenizer | None:
-        if chosen or not (place := checkpoint.tokenizer_source):
-            return chosen
-        _check_fit(beside := open_tokenizer(place), checkpoint)
-        return beside
-
-    tokens = None
-    if calibrates:
-        has_tokenizer = chosen or checkpoint.tokenizer_source
-        read_tokenizer = cast("Callable[[], Tokenizer]", find_tokenizer) if has_tokenizer else None
-        tokens = choose_calibration(calibration, checkpoint.config, read_tokenizer)
+    tokens = choose_calibration(calibration, checkpoint) if calibrates else None
     packed = packed_model(checkpoint, precision, backend, settings.threads, tokens)
     engine = Engine(packed, Runtime(backend, settings.threads))
     own_text = None if calibration is None else expand_home(os.fspath(calibration)).absolute()
@@ -87,18 +73,10 @@ def open_model(
         calibration=own_text,
         **given,
     )
-    return Model(
-        checkpoint.name, engine, find_tokenizer, load_again, filter(None, [*checkpoint.files, own_text])
+    vocabulary = Vocabulary(
+        checkpoint.name, checkpoint.config, checkpoint.tokenizer, checkpoint.markers.endings
     )
-
-
-def _check_fit(tokenizer: Tokenizer, checkpoint: Checkpoint) -> None:
-    """A smaller tokenizer is allowed, since a model's vocabulary may be padded."""
-    if tokenizer.size > checkpoint.config.vocab_size:
-        raise FormatError(
-            f"{tokenizer.path} has {tokenizer.size:,} tokens, but the vocabulary of {checkpoint.name} has "
-            f"only {checkpoint.config.vocab_size:,}: pass tokenizer= (--tokenizer) the model's own"
-        )
+    return Model(engine, vocabulary, load_again, filter(None, [*checkpoint.files, own_text]))
 
 
 def _anchor(source: hub.Source) -> Path | str:

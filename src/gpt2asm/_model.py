@@ -1,22 +1,24 @@
-"""The public face of a loaded model. It checks arguments, and turns text into ids and back."""
+"""The public face of a loaded model. It checks arguments, and hands each job to the part that does it."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
-from itertools import groupby
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tiktoken  # noqa: F401  # a child that was forked during another thread's import of it would hang
 
-from gpt2asm._base.arguments import integer, is_series, listed, series, token_ids, unexpected
+from gpt2asm._base.arguments import integer, is_series, listed, token_ids, unexpected
 from gpt2asm._base.errors import InputError
-from gpt2asm._base.weights import Config, Floats, TokenIds
+from gpt2asm._base.weights import Config, Floats
 from gpt2asm._engine import Engine, Piece
 from gpt2asm._engine.rows import Ids
-from gpt2asm._formats.tokenizer import LLMC_FILENAME, Tokenizer
+from gpt2asm._formats import Checkpoint
+from gpt2asm._formats.tokenizer import Tokenizer
+from gpt2asm._formats.vocabulary import Vocabulary
 from gpt2asm._generation.loop import Continuation, Decoder
 from gpt2asm._generation.result import Generation
 from gpt2asm._generation.sampling import Sampling, choose_seed
@@ -27,7 +29,7 @@ from gpt2asm._scoring.score import Candidate, Score
 from gpt2asm._scoring.scorer import Scorer, Text
 from gpt2asm._scoring.texts import Parts, join, several
 
-os.register_at_fork(after_in_child=lambda: renew_property_locks(Tokenizer))
+os.register_at_fork(after_in_child=lambda: renew_property_locks(Checkpoint, Tokenizer))
 
 
 class Model:
@@ -35,18 +37,16 @@ class Model:
 
     def __init__(
         self,
-        name: str,
         engine: Engine,
-        find_tokenizer: Callable[[], Tokenizer | None],
+        vocabulary: Vocabulary,
         load_again: Callable[[], Model],
         files: Iterable[Path],
     ) -> None:
         self._load_again = load_again
-        self._name = name
         self._files = tuple(files)
         self._running: Engine | None = engine
-        self._find_tokenizer = find_tokenizer
-        self._config = engine.config
+        self._vocabulary = vocabulary
+        self._config = vocabulary.config
         self._precision = engine.precision
         self._backend = engine.backend.name
         self._threads = engine.runtime.threads
@@ -74,29 +74,38 @@ class Model:
     @property
     def files(self) -> tuple[Path, ...]:
         """Those that it was loaded from: the checkpoint's, the tokenizer's, and any to calibrate on."""
-        tokenizer = self._find_tokenizer()
+        tokenizer = self._vocabulary.own.get()
         return self._files + (tokenizer.files if tokenizer else ())
 
     @property
     def has_tokenizer(self) -> bool:
         """Whether it takes and gives text, as well as token ids."""
-        return self._find_tokenizer() is not None
+        return self._vocabulary.own.get() is not None
 
-    def encode(self, text: str) -> list[int]:
-        """Return the ids of a text. No token is added, and a typed `<|endoftext|>` is ordinary text."""
+    @property
+    def special_tokens(self) -> dict[str, int]:
+        """The tokens that `special_tokens=True` reads, with their ids."""
+        tokenizer = self._vocabulary.own.get()
+        return dict(tokenizer.special) if tokenizer else {}
+
+    def encode(self, text: str, *, special_tokens: bool = False) -> list[int]:
+        """Return the ids of a text, to which no token is added.
+
+        A typed special token, such as `<|endoftext|>`, is ordinary text unless `special_tokens` is set. The
+        methods that score and generate take that option too.
+        """
         if not isinstance(text, str):
             raise unexpected("text", "a string", text)
-        return self._tokenizer().encode(text)
+        ids: list[int] = self._reading(special_tokens).encode(text, "the text").tolist()
+        return ids
 
     def decode(self, ids: Ids) -> str:
         """Return the text of some ids. Bytes that are not UTF-8, and ids past the tokenizer, give U+FFFD."""
-        tokenizer, ids = self._tokenizer(), token_ids("ids", ids, self.config.vocab_size)
-        runs = groupby(ids, lambda token: token < tokenizer.size)
-        return "".join(tokenizer.decode(run) if known else "\ufffd" * len(list(run)) for known, run in runs)
+        return self._reading().decode(ids)
 
     def token_bytes(self, token: int) -> bytes:
         """Return the bytes of one token, which may start or end inside a character."""
-        return self._tokenizer().token_bytes(integer("token", token))
+        return self._reading().tokenizer().token_bytes(integer("token", token))
 
     @in_default_mode
     def logits(self, ids: Ids) -> Floats:
@@ -120,18 +129,20 @@ class Model:
         entropy: bool = False,
         ranks: bool = False,
         top_k: int | None = None,
+        special_tokens: bool = False,
     ) -> Score:
         """Return the log-probability of each token of `text`, given `context` and the tokens before it.
 
-        `bos` puts end-of-text first, and is the default unless there is a context. With neither, the first
-        token is not scored. `eos` also scores a closing end-of-text. A text that outgrows the model's context
-        is scored in windows `stride` apart, half the context by default.
+        `bos` puts the model's start token first, and is the default if it has one and there is no context.
+        With neither, the first token is not scored. `eos` also scores a closing end-of-text. A text that
+        outgrows the model's context is scored in windows `stride` apart, half the context by default.
 
         `separator` replaces the white space between the context and the text, and between Parts.
         `word_correction` gives each word the probability that it ends. `entropy`, `ranks` and `top_k` fill in
         more of the Score.
         """
         return self._scorer(
+            special_tokens,
             context=context,
             bos=bos,
             eos=eos,
@@ -156,6 +167,7 @@ class Model:
         entropy: bool = False,
         ranks: bool = False,
         top_k: int | None = None,
+        special_tokens: bool = False,
     ) -> Iterator[Score]:
         """Yield the `score` of each text or (context, text) tuple, lazily and in order, with the same bits.
 
@@ -163,6 +175,7 @@ class Model:
         names its item, as `texts[3]: ...`, and comes after the scores of the items before it.
         """
         scorer = self._scorer(
+            special_tokens,
             context=context,
             bos=bos,
             eos=eos,
@@ -176,9 +189,11 @@ class Model:
         return each_in_default_mode(scorer.many(texts))
 
     @in_default_mode
-    def predict(self, text: Text, *, top_k: int = 10, bos: bool | None = None) -> list[Candidate]:
+    def predict(
+        self, text: Text, *, top_k: int = 10, bos: bool | None = None, special_tokens: bool = False
+    ) -> list[Candidate]:
         """Return the likeliest tokens after a text, best first. `bos` is as in `score`."""
-        score = self._scorer(bos=bos, eos=True, top_k=integer("top_k", top_k, 1)).following(text)
+        score = self._scorer(special_tokens, bos=bos, top_k=integer("top_k", top_k, 1)).following(text)
         assert score.top_tokens is not None
         assert score.top_logprobs is not None
         return [
@@ -189,12 +204,15 @@ class Model:
         ]
 
     @in_default_mode
-    def hidden_states(self, text: Text, *, layers: int | Iterable[int] | None = None) -> Floats:
+    def hidden_states(
+        self, text: Text, *, layers: int | Iterable[int] | None = None, special_tokens: bool = False
+    ) -> Floats:
         """Return each token's vector at some layers or all, as float32 (layers, tokens, width).
 
         No token is added. Layer 0 is the embedding, and the last, -1, has been through the final norm.
         """
-        engine, ids, count = self._engine(), self._ids("text", text), self.config.n_layer + 1
+        engine, count = self._engine(), self.config.n_layer + 1
+        ids = _ids(self._reading(special_tokens), "text", text)
         given = (
             range(count) if layers is None else listed("layers", layers) if is_series(layers) else [layers]
         )
@@ -215,8 +233,9 @@ class Model:
         top_p: float | None = None,
         stop: str | Iterable[str] = (),
         stop_at_eot: bool = True,
+        special_tokens: bool = False,
     ) -> Generation:
-        """Continue a prompt, or end-of-text if it is empty. Temperature 0 is greedy.
+        """Continue a prompt, or the start token if it is empty. Temperature 0 is greedy.
 
         The text ends just before the first of the `stop` strings. In fp32 and int8, a seed gives the same
         text on every machine.
@@ -225,9 +244,8 @@ class Model:
             Sampling.of(temperature, top_k, top_p),
             Stopping.of(max_tokens, stop, stop_at_eot),
         )
-        decoder = self._decoder(sampling, stopping, needs_text=bool(stopping.stop))
-        continuation = Continuation(decoder, "the prompt", self._ids("prompt", prompt), choose_seed(seed))
-        return decoder.finish([continuation])[0]
+        decoder = self._decoder(sampling, stopping, special_tokens)
+        return decoder.finish([_continuation(decoder, prompt, seed)])[0]
 
     @in_default_mode
     def generate_many(
@@ -241,6 +259,7 @@ class Model:
         top_p: float | None = None,
         stop: str | Iterable[str] = (),
         stop_at_eot: bool = True,
+        special_tokens: bool = False,
     ) -> list[Generation]:
         """Continue several prompts together, which is faster. Item i equals `generate` with `seed + i`."""
         sampling, stopping = (
@@ -248,11 +267,12 @@ class Model:
             Stopping.of(max_tokens, stop, stop_at_eot),
         )
         prompts = several("prompts", prompts, "a list of prompts")
-        decoder, first = self._decoder(sampling, stopping, needs_text=bool(stopping.stop)), choose_seed(seed)
+        decoder, first = self._decoder(sampling, stopping, special_tokens), choose_seed(seed)
+        ids = partial(_ids, decoder.vocabulary)
         # Ids are copied as they come, since an iterator may reuse its buffer. Texts can wait.
-        given = (p if isinstance(p, str) else self._ids(f"prompts[{i}]", p) for i, p in enumerate(prompts))
+        given = (p if isinstance(p, str) else ids(f"prompts[{i}]", p) for i, p in enumerate(prompts))
         continuations = [
-            Continuation(decoder, f"prompts[{i}]", self._ids(f"prompts[{i}]", prompt), choose_seed(first + i))
+            Continuation(decoder, f"prompts[{i}]", ids(f"prompts[{i}]", prompt), choose_seed(first + i))
             for i, prompt in enumerate(listed("prompts", given))
         ]
         return decoder.finish(continuations)
@@ -269,6 +289,7 @@ class Model:
         top_p: float | None = None,
         stop: str | Iterable[str] = (),
         stop_at_eot: bool = True,
+        special_tokens: bool = False,
     ) -> Generator[str, None, Generation]:
         """Yield the text of `generate` as it comes, never with part of a character or of a stop string.
 
@@ -278,7 +299,8 @@ class Model:
             Sampling.of(temperature, top_k, top_p),
             Stopping.of(max_tokens, stop, stop_at_eot),
         )
-        return each_in_default_mode(self._continue(prompt, seed, sampling, stopping, needs_text=True).texts())
+        decoder = self._decoder(sampling, stopping, special_tokens, needs_text=True)
+        return each_in_default_mode(_continuation(decoder, prompt, seed).texts())
 
     @in_default_mode
     def stream_tokens(
@@ -292,14 +314,15 @@ class Model:
         top_p: float | None = None,
         stop: str | Iterable[str] = (),
         stop_at_eot: bool = True,
+        special_tokens: bool = False,
     ) -> Generator[int, None, Generation]:
         """Like `stream`, but yield each id as it is drawn. It needs no tokenizer."""
         sampling, stopping = (
             Sampling.of(temperature, top_k, top_p),
             Stopping.of(max_tokens, stop, stop_at_eot),
         )
-        continuation = self._continue(prompt, seed, sampling, stopping, needs_text=bool(stopping.stop))
-        return each_in_default_mode(continuation.ids())
+        decoder = self._decoder(sampling, stopping, special_tokens)
+        return each_in_default_mode(_continuation(decoder, prompt, seed).ids())
 
     def close(self) -> None:
         """Stop the threads and free the weights. Closing twice is harmless."""
@@ -319,45 +342,32 @@ class Model:
 
     def __repr__(self) -> str:
         state = f"{self.precision}, {self.backend}, threads={self.threads}" if self._running else "closed"
-        return f"<gpt2asm.Model {self._name}: {state}>"
+        return f"<gpt2asm.Model {self._vocabulary.name}: {state}>"
 
     def _engine(self) -> Engine:
         if (engine := self._running) is None:
             raise InputError("the model is closed")
         return engine
 
-    def _tokenizer(self) -> Tokenizer:
+    def _reading(self, special_tokens: bool = False) -> Vocabulary:
         self._engine()
-        if (tokenizer := self._find_tokenizer()) is None:
-            raise InputError(
-                f"{self._name} has no tokenizer beside it, so only token ids work: pass tokenizer= "
-                f"(--tokenizer) a hub name such as gpt2, or the path of a {LLMC_FILENAME} or tokenizer.json"
-            )
-        return tokenizer
+        return self._vocabulary.reading(special_tokens)
 
-    def _scorer(self, **options: Any) -> Scorer:
-        return Scorer(self._engine(), self._compact_ids, self._tokenizer, **options)
+    def _scorer(self, special_tokens: bool, **options: Any) -> Scorer:
+        return Scorer(self._engine(), self._reading(special_tokens), **options)
 
-    def _ids(self, name: str, value: Text) -> list[int]:
-        ids = self._compact_ids(name, value)
-        return ids if isinstance(ids, list) else ids.tolist()
+    def _decoder(
+        self, sampling: Sampling, stopping: Stopping, special_tokens: bool, *, needs_text: bool = False
+    ) -> Decoder:
+        vocabulary = self._reading(special_tokens)
+        tokenizer = vocabulary.tokenizer() if needs_text or stopping.stop else vocabulary.own.get()
+        return Decoder(self._engine(), vocabulary, tokenizer, sampling, stopping)
 
-    def _compact_ids(self, name: str, value: Text) -> list[int] | TokenIds:
-        if isinstance(value, Parts):
-            value = join(value, None).text
-        if isinstance(value, str):
-            subject = name if name.endswith("]") else f"the {name}"
-            return self._tokenizer().encode_array(value, subject) if value else []
-        return token_ids(name, series(name, value, "a string or token ids"), self.config.vocab_size)
 
-    def _continue(
-        self, prompt: str | Ids, seed: int | None, sampling: Sampling, stopping: Stopping, *, needs_text: bool
-    ) -> Continuation:
-        decoder = self._decoder(sampling, stopping, needs_text=needs_text)
-        return Continuation(decoder, "the prompt", self._ids("prompt", prompt), choose_seed(seed))
+def _ids(vocabulary: Vocabulary, name: str, value: Text) -> list[int]:
+    ids = vocabulary.ids(name, join(value, None).text if isinstance(value, Parts) else value)
+    return ids if isinstance(ids, list) else ids.tolist()
 
-    def _decoder(self, sampling: Sampling, stopping: Stopping, *, needs_text: bool) -> Decoder:
-        engine = self._engine()
-        return Decoder(
-            engine, self._tokenizer() if needs_text else self._find_tokenizer(), sampling, stopping
-        )
+
+def _continuation(decoder: Decoder, prompt: str | Ids, seed: int | None) -> Continuation:
+    return Continuation(decoder, "the prompt", _ids(decoder.vocabulary, "prompt", prompt), choose_seed(seed))

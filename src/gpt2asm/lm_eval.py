@@ -26,7 +26,6 @@ from tqdm import tqdm
 
 __all__ = ["HarnessModel"]
 
-_EOT_TEXT = "<|endoftext|>"
 _PROMPTS_AT_ONCE = 32
 _MAX_GEN_TOKS = 256
 
@@ -72,12 +71,19 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
 
     @property
     def eot_token_id(self) -> int:
-        return self.model.config.eot_token
+        if (token := self.model.config.eot_token) is None:
+            raise InputError("this task needs the model's end token, but it has none")
+        return token
+
+    @property
+    def prefix_token_id(self) -> int:
+        if (token := self.model.config.bos_token) is None:
+            raise InputError("this task needs the model's start token, but it has none")
+        return token
 
     def tok_encode(self, string: str, add_special_tokens: bool | None = None, **_: object) -> list[int]:
-        """The harness's tasks type `<|endoftext|>` to mean the token."""
-        first, *rest = map(self.model.encode, string.split(_EOT_TEXT))
-        return first + [token for part in rest for token in (self.eot_token_id, *part)]
+        """The harness's tasks type a special token, such as `<|endoftext|>`, to mean that token."""
+        return self.model.encode(string, special_tokens=True)
 
     def _loglikelihood_tokens(
         self, requests: Sequence[tuple[tuple[str, str], list[int], list[int]]], disable_tqdm: bool = False

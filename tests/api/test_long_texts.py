@@ -7,7 +7,7 @@ import time
 import pytest
 
 import gpt2asm
-from gpt2asm._formats import slicing
+from gpt2asm._formats.tokenizer import slicing
 from support import tiny
 from support.guest import run_script
 
@@ -27,7 +27,7 @@ def same_in_slices(model, monkeypatch):
     text = "".join(random.Random(0).choices(PIECES, k=30_000))
     whole = model.encode(text)
     monkeypatch.setattr(slicing, "_SLICE", 0)
-    assert len(slicing.slices(text, "it", slicing.GPT2_CUT)) > 5000
+    assert len(slicing.slices(text, "it")) > 5000
     assert model.encode(text) == whole
 
 

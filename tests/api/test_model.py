@@ -6,6 +6,7 @@ import pytest
 import gpt2asm
 from gpt2asm._engine import KVCache, Piece
 from gpt2asm._engine.recycler import Recycler
+from gpt2asm._formats.tokenizer import open_tokenizer
 from support import reference, tiny
 
 BOUND = 5e-5  # on a logit, against float64
@@ -179,14 +180,15 @@ def test_bad_arguments_to_load_are_refused(checkpoint, backend, arguments, messa
         gpt2asm.load(**{"source": checkpoint, "backend": backend} | arguments)
 
 
-def test_a_tokenizer_larger_than_the_vocabulary_is_refused(weights, backend, tmp_path):
+def test_a_tokenizer_larger_than_the_vocabulary_fails_only_on_the_extra_ids(weights, backend, tmp_path):
     path = tiny.write_llmc(tmp_path / "small.bin", weights)
-    large = tiny.write_tokenizer(tmp_path / "gpt2_tokenizer.bin", 301)
-    message = r"gpt2_tokenizer\.bin has 301 tokens, but .*small\.bin has only 300"
-    with pytest.raises(gpt2asm.Error, match=message):
-        gpt2asm.load(path, tokenizer=large, backend=backend)
-    with gpt2asm.load(path, backend=backend) as model, pytest.raises(gpt2asm.Error, match=message):
-        model.encode("a")
+    large = tiny.write_tokenizer(tmp_path / "gpt2_tokenizer.bin", 302)
+    text = open_tokenizer(large).decode([300])
+    for chosen in large, None:
+        with gpt2asm.load(path, tokenizer=chosen, backend=backend) as model:
+            assert (model.encode("a"), model.config.eot_token) == ([ord("a")], 299)
+            with pytest.raises(gpt2asm.Error, match=r"gpt2_tokenizer\.bin is 300, .* only 300 ids"):
+                model.score(text)
 
 
 def test_a_foreign_tokenizer_is_refused_before_packing(checkpoint, backend, tmp_path, monkeypatch):

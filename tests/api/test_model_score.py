@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpt2asm
-from gpt2asm._formats.tokenizer import Tokenizer
+from gpt2asm._formats.tokenizer.byte_bpe import ByteBPE
 from gpt2asm._scoring.texts import join
 from gpt2asm._scoring.words import ScoredText
 from support import reference, tiny
@@ -89,7 +89,8 @@ def test_a_word_with_no_scored_token_has_no_score(model):
 
 @pytest.mark.portable
 def test_a_space_that_the_tokenizer_added_shifts_no_word():
-    tokenizer, logprobs = Tokenizer("file", 0, [b" a", b"b", b" c"], []), np.float32([-1, -2, -4])
+    tokenizer = ByteBPE(files=(), size=3, tokens=[b" a", b"b", b" c"], ranked=[])
+    logprobs = np.float32([-1, -2, -4])
     words = ScoredText(join("ab c", None), tokenizer, np.arange(3), False, 0, logprobs, False, None).words()
     assert [word.logprob for word in words] == [-3, -4]
 

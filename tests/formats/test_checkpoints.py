@@ -34,7 +34,7 @@ def test_fp32_is_mapped_exactly(tmp_path, write):
     assert_holds(path, TENSORS)
     checkpoint = open_checkpoint(str(path))
     assert checkpoint.config == WEIGHTS.config
-    assert checkpoint.tokenizer_source is None
+    assert checkpoint.tokenizer.path is None
     assert not checkpoint.read().blocks[0].fc.weight.flags.writeable
 
 
@@ -71,7 +71,7 @@ def test_end_of_text_comes_from_the_tokenizer_when_the_model_has_none(tmp_path):
     folder = tiny.write_huggingface(tmp_path, WEIGHTS, eos_token_id=50256)
     for source in (folder, tiny.write_llmc(tmp_path / "model.bin", WEIGHTS)):
         checkpoint = open_checkpoint(source)
-        assert (checkpoint.tokenizer_source, checkpoint.config.eot_token) == (tokenizer, 279)
+        assert (checkpoint.tokenizer.path, checkpoint.config.eot_token) == (tokenizer, 279)
 
 
 @each_format

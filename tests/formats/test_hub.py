@@ -50,11 +50,11 @@ def downloads(tmp_path, monkeypatch):
 
 def test_only_what_is_needed_is_downloaded_once(downloads):
     checkpoint = open_checkpoint("owner/model")
-    assert downloads == ["config.json", "model.safetensors"]
+    assert downloads == ["config.json", "model.safetensors", "generation_config.json"]
     assert hashlib.sha256(Path("remote/model.safetensors").read_bytes()).hexdigest() in checkpoint.identity
-    assert checkpoint.tokenizer_source is None
+    assert checkpoint.tokenizer.path is None
     downloads.clear()
-    assert open_checkpoint("owner/model").tokenizer_source is None
+    assert open_checkpoint("owner/model").tokenizer.path is None
     assert downloads == []
 
 
@@ -63,13 +63,13 @@ def test_shards_are_downloaded_and_other_weights_are_not(downloads):
     Path("remote/pytorch_model.bin").touch()
     before = open_checkpoint("owner/model").identity
     shards = ["0-model.safetensors", "1-model.safetensors"]
-    assert downloads == ["config.json", "model.safetensors", "model.safetensors.index.json", *shards]
+    assert downloads[:-1] == ["config.json", "model.safetensors", "model.safetensors.index.json", *shards]
     assert all(hashlib.sha256(Path("remote", name).read_bytes()).hexdigest() in before for name in shards)
 
 
 def test_a_model_with_only_pytorch_weights(downloads):
     kinds.as_pytorch(Path("remote"))
-    assert open_checkpoint("owner/model").files[-1].name == downloads[-1] == "pytorch_model.bin"
+    assert open_checkpoint("owner/model").files[-1].name == downloads[-2] == "pytorch_model.bin"
 
 
 def test_a_refused_model_costs_no_weights(downloads):
@@ -103,10 +103,10 @@ def test_a_file_that_the_hub_lacks_is_not_a_failed_download():
 def test_a_cached_model_opens_without_the_hubs_client():
     script = (
         "import sys; from gpt2asm import _formats; from gpt2asm._formats import tokenizer;"
-        "tokenizer.open_tokenizer(_formats.open_checkpoint('gpt2').tokenizer_source).encode('Hello');"
+        "tokenizer.open_tokenizer(_formats.open_checkpoint('gpt2').tokenizer.path).encode('Hello');"
         "print('huggingface_hub.file_download' in sys.modules)"
     )
-    assert open_checkpoint("gpt2").tokenizer_source.name == "tokenizer.json"
+    assert open_checkpoint("gpt2").tokenizer.path.name == "tokenizer.json"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
 
 

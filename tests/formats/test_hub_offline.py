@@ -14,7 +14,8 @@ from huggingface_hub import constants, errors
 import gpt2asm
 from gpt2asm._base.errors import FileError
 from gpt2asm._formats import open_checkpoint
-from gpt2asm._formats.tokenizer import _LETTERS, open_tokenizer
+from gpt2asm._formats.tokenizer import open_tokenizer
+from gpt2asm._formats.tokenizer.byte_bpe import LETTERS
 from support import kinds, tiny
 
 pytestmark = pytest.mark.portable
@@ -26,7 +27,7 @@ WEIGHTS = {
     "pytorch_model.bin": kinds.as_pytorch,
     "pytorch_model.bin.index.json": lambda folder: kinds.shard(folder, "pytorch_model.bin"),
 }
-VOCAB = {letter: byte for byte, letter in enumerate(_LETTERS)} | {"ab": 256, "<|endoftext|>": 257}
+VOCAB = {letter: byte for byte, letter in enumerate(LETTERS)} | {"ab": 256, "<|endoftext|>": 257}
 PAIR = {"vocab.json": json.dumps(VOCAB), "merges.txt": "a b\n"}
 WHOLE = {"model": {"vocab": VOCAB, "merges": ["a b"]}, "pre_tokenizer": {"type": "ByteLevel"}}
 TOKENIZERS = {
@@ -139,14 +140,14 @@ def test_llmcs_tokenizer_is_found_behind_half_a_pair(hub):
     hub.publish("model.safetensors")
     tiny.write_tokenizer(hub.remote / "gpt2_tokenizer.bin", 300)
     hub.snapshot_download(without=["merges.txt"])
-    assert open_checkpoint("owner/model").tokenizer_source.name == "gpt2_tokenizer.bin"
+    assert open_checkpoint("owner/model").tokenizer.path.name == "gpt2_tokenizer.bin"
 
 
 def test_a_snapshot_without_its_tokenizer_loads_with_a_warning(hub):
     hub.publish("pytorch_model.bin")
     hub.snapshot_download(without=PAIR)
     with pytest.warns(RuntimeWarning, match="no network; carrying on without a tokenizer"):
-        assert open_checkpoint("owner/model").tokenizer_source is None
+        assert open_checkpoint("owner/model").tokenizer.path is None
     with pytest.raises(FileError, match=r"cannot download its tokenizer\.json"):
         open_tokenizer("owner/model")
 

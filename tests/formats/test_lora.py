@@ -84,7 +84,7 @@ def test_its_own_tokenizer_comes_first(base, tmp_path):
     folder = write_lora(tmp_path / "lora", base, SQUARE)
     for place in (base, folder):
         path = tiny.write_tokenizer(place / "gpt2_tokenizer.bin", 300)
-        assert open_checkpoint(folder).tokenizer_source == path
+        assert open_checkpoint(folder).tokenizer.path == path
 
 
 def test_a_relative_base(base, tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 
 import gpt2asm
 from gpt2asm._formats import nanogpt, open_checkpoint
-from gpt2asm._formats.tokenizer import _LETTERS
+from gpt2asm._formats.tokenizer.byte_bpe import LETTERS
 from support import kinds, reference, tiny
 from support.kinds import BOUND, IDS, SETTINGS
 
@@ -85,7 +85,7 @@ def test_nanogpts_default_vocabulary(tmp_path, monkeypatch, rows, ids, tokenizer
     monkeypatch.setattr(nanogpt, "find_tokenizer", {"openai-community/gpt2": "gpt2's"}.get)
     weights = tiny.random_weights(vocab_size=rows, n_embd=4)
     checkpoint = open_checkpoint(tiny.write_nanogpt(tmp_path / "ckpt.pt", weights))
-    assert (checkpoint.config.eot_token, checkpoint.tokenizer_source) == (ids - 1, tokenizer)
+    assert (checkpoint.config.eot_token, checkpoint.tokenizer.path) == (ids - 1, tokenizer)
     np.testing.assert_array_equal(checkpoint.read().head, weights.wte[:ids])
 
 
@@ -132,7 +132,7 @@ def test_added_tokens_and_a_named_end_of_text(tmp_path, weights):
     folder = tiny.write_huggingface(tmp_path, weights, eos_token_id=50256)
     added = {"256": {"content": "</s>", "special": True}, "257": {"content": "<name>", "special": False}}
     files = {
-        "vocab.json": {letter: byte for byte, letter in enumerate(_LETTERS)},
+        "vocab.json": {letter: byte for byte, letter in enumerate(LETTERS)},
         "added_tokens.json": {"</s>": 256, "<name>": 257},
         "tokenizer_config.json": {
             "eos_token": "</s>",

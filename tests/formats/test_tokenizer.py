@@ -119,15 +119,13 @@ def test_prefix_space(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"normalizer": {"type": "NFKC"}}, "normalizer"),
-        ({"pre_tokenizer": {"type": "Whitespace"}}, "pre_tokenizer"),
-        ({"model": {"type": "WordPiece"}}, "model"),
+        ({"normalizer": {"type": "Unheard"}}, "the tokenizers library refuses it"),
         ({"model": {"vocab": VOCAB | {"d": 10**12}}}, "ids count up"),
         ({"model": {"merges": ["c c"]}}, "'cc'"),
         ({"model": {"vocab": []}}, "byte-level BPE"),
     ],
 )
-def test_other_tokenizers_are_refused(tmp_path, settings, cause):
+def test_a_damaged_tokenizer_is_refused(tmp_path, settings, cause):
     with pytest.raises(FormatError, match=rf"tokenizer\.json: .*{cause}"):
         open_tokenizer(write_json(tmp_path, **settings))
 

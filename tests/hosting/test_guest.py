@@ -15,7 +15,7 @@ import pytest
 
 import gpt2asm
 from gpt2asm._engine import pool
-from gpt2asm._formats.tokenizer import Tokenizer
+from gpt2asm._formats.tokenizer.byte_bpe import ByteBPE
 from support import tiny
 from support.guest import IDS, holds_in_a_child, outcome, outcomes, run_script
 
@@ -92,7 +92,7 @@ def test_a_child_and_a_grandchild_get_workers_of_their_own(shared):
 @pytest.mark.portable
 def test_a_fork_during_the_tokenizers_first_use(shared):
     def hold(wait):
-        with getattr(Tokenizer._encoding, "lock", threading.Lock()):
+        with getattr(ByteBPE._encoding, "lock", threading.Lock()):
             wait()
 
     with held_elsewhere(hold):

@@ -6,7 +6,7 @@ import torch
 import transformers
 
 import gpt2asm
-from gpt2asm._formats.tokenizer import _LETTERS
+from gpt2asm._formats.tokenizer.byte_bpe import LETTERS
 from support import kinds, reference, tiny
 from support.kinds import BOUND, IDS, SETTINGS
 
@@ -83,7 +83,7 @@ def test_nanogpt(tmp_path, bias, prefix, protocol):
 
 @pytest.mark.parametrize("add_prefix_space", [False, True])
 def test_added_tokens_and_another_end_of_text(tmp_path, add_prefix_space):
-    vocab = {word: token for token, word in enumerate([*_LETTERS, "he", "<|endoftext|>"])}
+    vocab = {word: token for token, word in enumerate([*LETTERS, "he", "<|endoftext|>"])}
     tokenizer = transformers.GPT2Tokenizer(vocab, [("h", "e")], add_prefix_space=add_prefix_space)
     tokenizer.add_special_tokens({"eos_token": "</s>", "pad_token": "<pad>"})
     tokenizer.add_tokens(["<name>", "café"])

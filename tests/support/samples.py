@@ -5,7 +5,6 @@ import struct
 import warnings
 import zlib
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -38,7 +37,7 @@ class Sample(NamedTuple):
     read: Callable[[Path], object]
 
 
-open_once = cache(open_tokenizer)
+open_once = cache(open_checkpoint)
 
 
 def holding(text):
@@ -82,7 +81,9 @@ def write_tokenizer_json(path):
 
 
 def write_pair(path):
-    settings = {"eos_token": {"content": "<|endoftext|>"}, "added_tokens_decoder": {6: ADDED}}
+    settings = {"eos_token": {"content": "<|endoftext|>"}}
+    if path.name != "added_tokens.json":  # This list takes the place of that file.
+        settings["added_tokens_decoder"] = {6: ADDED}
     path.with_name("vocab.json").write_text(json.dumps(VOCAB))
     path.with_name("merges.txt").write_text("\n".join(["#version: 0.2", *MERGES]), "utf-8")
     path.with_name("added_tokens.json").write_text(json.dumps({"ba": 6}))
@@ -117,13 +118,14 @@ def read_groups(path):
 
 
 def write_calibration(path):
-    tiny.write_tokenizer(path.with_name("words.bin"), 257)
+    weights = tiny.random_weights(vocab_size=257, context_length=3, n_layer=1, n_head=1, n_embd=2)
+    tiny.write_llmc(path.with_name("model.bin"), weights)
+    tiny.write_tokenizer(path.with_name("gpt2_tokenizer.bin"), 257)
     path.write_text("Some words to calibrate on. " * 12)
 
 
 def read_calibration(path):
-    config = replace(WEIGHTS.config, vocab_size=257)
-    return choose_calibration(path, config, lambda: open_once(path.with_name("words.bin"))).sequences()
+    return choose_calibration(path, open_once(path.with_name("model.bin"))).sequences()
 
 
 def read_entry(path):

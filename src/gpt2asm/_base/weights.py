@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,11 +25,22 @@ class Config:
     n_head: int
     n_embd: int  # C
     n_inner: int  # the width of the MLP, 4C in GPT-2
-    eot_token: int  # the end-of-text id
+    eot_token: int | None  # the id that ends a text, if the model has one
     layer_norm_epsilon: float = 1e-5
     activation_function: str = "gelu_new"  # GELU's tanh form, or "gelu" for its erf form
     scale_attn_weights: bool = True  # divide attention's scores by the root of the head size
     scale_attn_by_inverse_layer_idx: bool = False  # and by the layer's number, counted from 1
+    # The id that starts a text, which is `eot_token` unless another is given.
+    bos_token: int | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.bos_token is None:
+            vars(self)["bos_token"] = self.eot_token
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """Older pickles have no `bos_token`."""
+        vars(self).update(state)
+        self.__post_init__()
 
     @property
     def head_size(self) -> int:

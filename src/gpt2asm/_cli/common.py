@@ -28,6 +28,13 @@ _FLAGS = {
 }
 
 
+def add_special_tokens_option(parser: argparse._ActionsContainer) -> None:
+    """Add --special-tokens."""
+    parser.add_argument(
+        "--special-tokens", action="store_true", help="read a typed token such as <|endoftext|> as its id"
+    )
+
+
 def add_tokenizer_option(parser: argparse._ActionsContainer) -> None:
     """Add --tokenizer."""
     parser.add_argument("--tokenizer", help="a path or a hub name (default: the one beside the weights)")

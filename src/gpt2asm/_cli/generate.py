@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
 from gpt2asm._base.terminal import emit, visible
-from gpt2asm._cli.common import add_model_options, load_model, note, note_speed
+from gpt2asm._cli.common import add_model_options, add_special_tokens_option, load_model, note, note_speed
 
 if TYPE_CHECKING:
     from gpt2asm import Generation, Model
@@ -19,7 +19,7 @@ _TOKENS, _LLMC_TOKENS, _LLMC_SEED = 100, 63, 1337
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("prompt", nargs="?", default="", metavar="PROMPT", help="(default: end-of-text)")
+    parser.add_argument("prompt", nargs="?", default="", metavar="PROMPT", help="(default: the start token)")
     parser.add_argument("-n", "--max-tokens", type=int, metavar="N", help=f"(default: {_TOKENS})")
     parser.add_argument("--seed", type=int, metavar="N", help="(default: a random one, which is reported)")
     parser.add_argument(
@@ -36,12 +36,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help=f"sample and print as llm.c does: seed {_LLMC_SEED} and {_LLMC_TOKENS} tokens unless given",
     )
+    add_special_tokens_option(parser)
     add_model_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     from gpt2asm._generation.sampling import Sampling
     from gpt2asm._generation.stopping import Stopping
+    from gpt2asm._tables.special_tokens import SpecialWatch
 
     llmc, count, seed = options.llmc, options.max_tokens, options.seed
     if count is None:
@@ -55,7 +57,10 @@ def run(options: argparse.Namespace) -> None:
 
     with load_model(options) as model:
         start = model.stream_tokens if llmc else model.stream
-        pieces = start(options.prompt, seed=seed, **sampling, **stopping)
+        pieces = start(
+            options.prompt, seed=seed, special_tokens=options.special_tokens, **sampling, **stopping
+        )
+        SpecialWatch(model, read=options.special_tokens)(options.prompt)
         began = time.perf_counter()
         # A reader sees a whole text; a pipe gets the new part.
         if sys.stdout.isatty() and sys.stderr.isatty():

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import re
 
+from gpt2asm._cli.common import add_special_tokens_option
+
 
 def add_scoring_options(parser: argparse.ArgumentParser) -> argparse._ActionsContainer:
     """Add the arguments of `Model.score` that decide what is scored, and return their group."""
@@ -18,7 +20,7 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> argparse._ActionsCon
     scoring.add_argument(
         "--bos",
         action=argparse.BooleanOptionalAction,
-        help="put end-of-text first (default: unless there is a context)",
+        help="put the start token first (default: unless there is a context)",
     )
     scoring.add_argument("--eos", action="store_true", help="also score a closing end-of-text")
     scoring.add_argument(
@@ -27,6 +29,7 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> argparse._ActionsCon
         metavar="N",
         help="tokens between a long text's windows (default: half a window)",
     )
+    add_special_tokens_option(scoring)
     return scoring
 
 

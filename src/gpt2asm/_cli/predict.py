@@ -6,7 +6,7 @@ import argparse
 import math
 from contextlib import ExitStack
 
-from gpt2asm._cli.common import add_model_options, load_model
+from gpt2asm._cli.common import add_model_options, add_special_tokens_option, load_model
 from gpt2asm._cli.outputs import ROW_FORMATS, Output, add_output_options, check_outputs, format_of
 
 
@@ -16,8 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--top-k", type=int, default=10, metavar="K", help="how many to print (default: 10)")
     parser.add_argument(
-        "--bos", action=argparse.BooleanOptionalAction, help="put end-of-text first (default: yes)"
+        "--bos", action=argparse.BooleanOptionalAction, help="put the start token first (default: yes)"
     )
+    add_special_tokens_option(parser)
     add_output_options(parser.add_argument_group("output"), ROW_FORMATS)
     add_model_options(parser)
 
@@ -25,12 +26,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from gpt2asm._base.arguments import integer
     from gpt2asm._tables.results import describe_token
+    from gpt2asm._tables.special_tokens import SpecialWatch
 
     output = Output(options.output, format_of(options, ROW_FORMATS))
     integer("top_k", options.top_k, 1)  # A bad option is reported before a model is fetched.
     with load_model(options) as model:
         check_outputs([output], model)
-        candidates = model.predict(options.text, top_k=options.top_k, bos=options.bos)
+        SpecialWatch(model, read=options.special_tokens)(options.text)
+        candidates = model.predict(
+            options.text, top_k=options.top_k, bos=options.bos, special_tokens=options.special_tokens
+        )
         rows = [
             {"rank": rank}
             | describe_token(model, each.token)

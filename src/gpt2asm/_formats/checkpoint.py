@@ -6,6 +6,7 @@ import math
 import mmap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from gpt2asm._base.errors import FormatError
 from gpt2asm._base.files import file_errors
 from gpt2asm._base.limits import DIMENSIONS
 from gpt2asm._base.weights import Block, Config, Floats, Linear, Norm, Weights
+from gpt2asm._formats.markers import Markers, find_markers
+from gpt2asm._formats.tokenizer import OwnTokenizer
 
 # By safetensors' names. NumPy has no bfloat16, so it is read as integers.
 DTYPES: dict[str, np.dtype[Any]] = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": np.dtype("<u2")}
@@ -100,19 +103,25 @@ class Checkpoint:
     """A checkpoint whose headers have been checked, and whose weights have not been read yet."""
 
     name: str  # for messages
-    config: Config
+    shape: Config  # without its start and end tokens, which depend on the tokenizer
     identity: str  # changes whenever the weights might
     files: tuple[Path, ...]
     # These are the tensors of `tensor_shapes`. The biases may be absent, and lm_head.weight may be present.
     tensors: Mapping[str, Tensor]
-    find_tokenizer: Callable[[], Path | None]
+    tokenizer: OwnTokenizer
     tied_head: bool = True  # as its config says. A stored head that differs is used all the same.
     updates: Mapping[str, LowRank] = field(default_factory=dict)  # an adapter's changes to `tensors`
+    settings: Sequence[Mapping[str, Any]] = ()  # those of its config files, which may name tokens
+
+    @cached_property
+    def markers(self) -> Markers:
+        """Its start and end tokens. Asking for them reads the tokenizer."""
+        return find_markers(self.shape.vocab_size, self.tokenizer, self.settings)
 
     @property
-    def tokenizer_source(self) -> Path | None:
-        """The tokenizer beside the weights. A hub model's is downloaded only when this is asked for."""
-        return self.find_tokenizer()
+    def config(self) -> Config:
+        """Its shape, with those tokens."""
+        return replace(self.shape, bos_token=self.markers.start, eot_token=self.markers.end)
 
     def read(self) -> Weights:
         """Map the weights, and check that all are finite."""
@@ -131,8 +140,12 @@ class LazyWeights:
     """
 
     def __init__(self, checkpoint: Checkpoint, read: Callable[[Tensor], Floats] = Tensor.alone) -> None:
-        self.config = checkpoint.config
         self._checkpoint, self._tensors, self._read = checkpoint, checkpoint.tensors, read
+
+    @property
+    def config(self) -> Config:
+        """The checkpoint's."""
+        return self._checkpoint.config
 
     @property
     def wte(self) -> Floats:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from gpt2asm._base.atomic import atomic_write
-from gpt2asm._base.errors import FileError, FormatError, InputError
+from gpt2asm._base.errors import FileError, FormatError, InputError, hint
 from gpt2asm._base.files import file_errors, unchanged
 from gpt2asm._formats import hub
 from gpt2asm._formats.checkpoint import Checkpoint
@@ -17,19 +17,17 @@ from gpt2asm._formats.tokenizer import LLMC_FILENAME, Tokenizer, default_eot, op
 
 def convert(source: hub.Source, out: Path, *, tokenizer: hub.Source | None = None) -> list[Path]:
     """Write an fp32 checkpoint to `out`, and any tokenizer beside it. Return the paths of the two."""
-    vocabulary = None if tokenizer is None else open_tokenizer(tokenizer)
-    checkpoint = open_checkpoint(source, vocabulary)
-    if vocabulary is None and checkpoint.tokenizer_source:
-        vocabulary = open_tokenizer(checkpoint.tokenizer_source)
-    _check_settings(checkpoint, vocabulary)
-    _check_destination(out, [*checkpoint.files, *([vocabulary.path] if vocabulary else [])])
+    checkpoint = open_checkpoint(source, None if tokenizer is None else open_tokenizer(tokenizer))
+    vocabulary = checkpoint.tokenizer.checked()
+    eot_token = _check_settings(checkpoint, vocabulary)
+    _check_destination(out, [*checkpoint.files, *(vocabulary.files if vocabulary else ())])
 
     beside = out.parent / LLMC_FILENAME
-    tokenizer_file = vocabulary.to_llmc(checkpoint.config.eot_token) if vocabulary else None
+    tokenizer_file = vocabulary.to_llmc(eot_token) if vocabulary else None
     with file_errors(beside):
         if tokenizer_file and beside.exists():
             existing = open_tokenizer(beside)
-            if existing.to_llmc(existing.eot_token) != tokenizer_file:
+            if existing.to_llmc(existing.eot_token or 0) != tokenizer_file:
                 raise FileError(f"{beside} holds another model's tokenizer: remove it, or write elsewhere")
             tokenizer_file = None
 
@@ -46,8 +44,11 @@ def convert(source: hub.Source, out: Path, *, tokenizer: hub.Source | None = Non
     return [out, beside] if vocabulary else [out]
 
 
-def _check_settings(checkpoint: Checkpoint, vocabulary: Tokenizer | None) -> None:
+def _check_settings(checkpoint: Checkpoint, vocabulary: Tokenizer | None) -> int:
+    """Return the one token that starts and ends texts in llm.c's format."""
     config = checkpoint.config
+    if config.eot_token is None:
+        raise FormatError(f"{checkpoint.name} has no end-of-text token, which llm.c's format needs")
     fixed = {
         "n_inner": 4 * config.n_embd,
         "layer_norm_epsilon": 1e-5,
@@ -65,6 +66,9 @@ def _check_settings(checkpoint: Checkpoint, vocabulary: Tokenizer | None) -> Non
     for name, value in fixed.items():
         if (found := getattr(config, name)) != value:
             raise FormatError(f"{checkpoint.name}: {name} is {found}, but llm.c's format holds only {value}")
+    if config.bos_token != config.eot_token or len(checkpoint.markers.endings) > 1:
+        hint(f"llm.c's format starts and ends every text with one token, so both will be {config.eot_token}")
+    return config.eot_token
 
 
 def _check_destination(out: Path, sources: list[Path]) -> None:
@@ -73,7 +77,7 @@ def _check_destination(out: Path, sources: list[Path]) -> None:
     with file_errors(out, "write"):
         if out.exists() and any(out.samefile(path) for path in sources):
             raise InputError(f"{out} is one of the files being converted: choose another name")
-        # A model has more files than those, such as merges.txt.
+        # A model may have more files than those, such as a README.
         at_home = out.is_file() and any(out.parent.samefile(path.parent) for path in sources)
         if at_home and kind_of(out) is not Kind.CHECKPOINT:
             raise InputError(f"{out} may belong to the model being converted: choose another name")

@@ -84,6 +84,8 @@ class Search:
 
     def find_extra(self, filename: str, *, beside: Path) -> None:
         """Fetch an optional file. Offline, do without it, and warn if it is known to exist."""
+        if self.place in SHORT_NAMES.values():
+            return  # The optional files of these models only repeat the defaults.
         try:
             self.find(filename, beside=beside)
         except UnreachableError as error:

@@ -10,7 +10,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from gpt2asm._base.errors import FileError, FormatError, OutOfMemoryError
+from gpt2asm._base.errors import FileError, FormatError, OutOfMemoryError, hint
 from gpt2asm._base.files import file_errors, read_json, read_start, wrong_kind
 from gpt2asm._base.limits import small_file
 from gpt2asm._base.weights import Config
@@ -18,17 +18,11 @@ from gpt2asm._formats import hub
 from gpt2asm._formats.checkpoint import MOST_AXES, Checkpoint, Tensor, check_shape, tensor_shapes
 from gpt2asm._formats.pytorch import is_pytorch, read_pytorch
 from gpt2asm._formats.state_dict import HEAD, LANGUAGE_MODEL, OLD_HEAD, plain_names, select, select_linear
-from gpt2asm._formats.tokenizer import (
-    GPT2_EOT,
-    SETTINGS_FILENAME,
-    Tokenizer,
-    default_eot,
-    open_tokenizer,
-    search_for_tokenizer,
-)
+from gpt2asm._formats.tokenizer import OwnTokenizer, Tokenizer, search_for_tokenizer
 from gpt2asm._formats.wrappers import find_state, unwrap
 
 INDEX_SUFFIX = ".index.json"
+_GENERATION_FILENAME = "generation_config.json"
 
 WEIGHTS = [  # in transformers' order of preference
     name + suffix for name in ("model.safetensors", "pytorch_model.bin") for suffix in ("", INDEX_SUFFIX)
@@ -70,7 +64,7 @@ def open_huggingface(place: Path | str, weights: Path | None, tokenizer: Tokeniz
         raise FileError(f"{place} has no config.json")
     settings = read_json(small_file(config_path))
     # The settings are checked first, so that a model that is refused costs no download of its weights.
-    config = parse_config(config_path, settings, search, tokenizer)
+    config = _parse_config(config_path, settings)
     name = str(weights or place)
     weights, shards = (
         (weights, _find_shards(search, weights)) if weights else _find_weights(search, config_path)
@@ -88,7 +82,12 @@ def open_huggingface(place: Path | str, weights: Path | None, tokenizer: Tokeniz
     tensors = (select_linear if is_linear else select)(weights, stored, tensor_shapes(config), "config.json")
     if not tied and HEAD not in tensors:
         raise FormatError(f"{weights}: the head is untied, but wte.weight or {HEAD} is missing")
-    return Checkpoint(name, config, identity, files, tensors, lambda: find_own_tokenizer(search), tied)
+    own = OwnTokenizer(tokenizer, lambda: find_own_tokenizer(search))
+    search.find_extra(_GENERATION_FILENAME, beside=config_path)
+    if generation := hub.find(config_path.parent, _GENERATION_FILENAME):
+        files += (generation,)
+    configs = settings, _read_generation_config(generation)
+    return Checkpoint(name, config, identity, files, tensors, own, tied, settings=configs)
 
 
 def is_safetensors(path: Path) -> bool:
@@ -96,10 +95,7 @@ def is_safetensors(path: Path) -> bool:
     return read_start(path, 9)[0][7:] == b"\0{"
 
 
-def parse_config(
-    path: Path, settings: dict[str, Any], search: hub.Search, tokenizer: Tokenizer | None
-) -> Config:
-    """Check the settings of a config.json. `search` is where the model's tokenizer may be."""
+def _parse_config(path: Path, settings: dict[str, Any]) -> Config:
     for name, allowed in _ALLOWED.items():
         if settings.get(name, allowed[0]) not in allowed:
             found, expected = spell(settings[name]), " or ".join(map(json.dumps, allowed))
@@ -121,16 +117,15 @@ def parse_config(
     epsilon = settings.get("layer_norm_epsilon", 1e-5)
     if type(epsilon) not in (int, float) or not 0 < epsilon <= 1:
         raise FormatError(f"{path}: expected a layer_norm_epsilon in (0, 1], found {spell(epsilon)}")
-    vocab_size = integer("vocab_size", default=50257)
     width = integer("hidden_size", "n_embd", default=768)
     config = Config(
-        vocab_size=vocab_size,
+        vocab_size=integer("vocab_size", default=50257),
         context_length=integer("max_position_embeddings", "n_positions", default=1024),
         n_layer=integer("num_hidden_layers", "n_layer", default=12),
         n_head=integer("num_attention_heads", "n_head", default=12),
         n_embd=width,
         n_inner=integer("n_inner", default=4 * width),
-        eot_token=_eot_token(settings.get("eos_token_id"), vocab_size, search, tokenizer),
+        eot_token=None,
         layer_norm_epsilon=float(epsilon),
         activation_function="gelu" if settings.get("activation_function") in _ERF_GELU else "gelu_new",
         scale_attn_weights=bool(settings.get("scale_attn_weights", True)),
@@ -145,16 +140,13 @@ def spell(value: object) -> str:
     return "".join(islice(json.JSONEncoder().iterencode(value), 40))[:200]
 
 
-def _eot_token(setting: object, vocab_size: int, search: hub.Search, tokenizer: Tokenizer | None) -> int:
-    """A model with its own vocabulary often keeps GPT-2's id in its config, so then ask its tokenizer."""
-    token = setting[0] if isinstance(setting, list) and setting else setting
-    if type(token) is int and 0 <= token < vocab_size and token != GPT2_EOT:
-        return token
-    usual = token == GPT2_EOT == vocab_size - 1  # GPT-2's own ids need no tokenizer to be read
-    if not tokenizer and not usual and (path := find_own_tokenizer(search)):
-        search.find_extra(SETTINGS_FILENAME, beside=path)  # This file names the token.
-        tokenizer = open_tokenizer(path)
-    return tokenizer.eot_token if tokenizer and tokenizer.eot_token < vocab_size else default_eot(vocab_size)
+def _read_generation_config(path: Path | None) -> dict[str, Any]:
+    """transformers does without one that it cannot read."""
+    try:
+        return read_json(small_file(path)) if path else {}
+    except (FormatError, FileError) as error:
+        hint(f"{error}; carrying on without it")
+        return {}
 
 
 def find_own_tokenizer(search: hub.Search) -> Path | None:

@@ -17,7 +17,7 @@ from gpt2asm._base.weights import Config, Floats, Norm, Weights
 from gpt2asm._formats import hub
 from gpt2asm._formats.checkpoint import DTYPES, Checkpoint, Tensor, block_shapes, check_shape, tensor_shapes
 from gpt2asm._formats.llmc_header import HEADER_BYTES, Kind, check_size, pack_header, read_header
-from gpt2asm._formats.tokenizer import LLMC_FILENAME, Tokenizer, default_eot, find_tokenizer, read_llmc_header
+from gpt2asm._formats.tokenizer import LLMC_FILENAME, OwnTokenizer, Tokenizer, find_tokenizer
 
 _FP32_VERSION = 3
 _DTYPE_OF_VERSION = {_FP32_VERSION: "F32", 5: "BF16"}
@@ -29,9 +29,7 @@ def open_llmc(path: Path, chosen: Tokenizer | None) -> Checkpoint:
     identity = file_identity(path)
     header = read_header(path, Kind.CHECKPOINT, _DTYPE_OF_VERSION)
     version, positions, vocab, layers, heads, width, padded_vocab = header[:7]
-    tokenizer = hub.find(path.parent, LLMC_FILENAME)
-    eot_token = chosen.eot_token if chosen and chosen.size <= vocab else _eot_token(vocab, tokenizer)
-    config = Config(vocab, positions, layers, heads, width, 4 * width, eot_token)
+    config = Config(vocab, positions, layers, heads, width, 4 * width, None)
     check_shape(path, config)
     if padded_vocab < vocab:
         raise FormatError(f"{path}: its padded vocabulary, {padded_vocab}, is smaller than its {vocab} ids")
@@ -49,9 +47,8 @@ def open_llmc(path: Path, chosen: Tokenizer | None) -> Checkpoint:
         else:
             tensors[name] = Tensor.row_major(path, offset, dtype, shape)
         offset += itemsize * (padded_vocab * width if name == "wte.weight" else math.prod(shape))
-    return Checkpoint(
-        str(path), config, identity, (path,), tensors, lambda: tokenizer or find_tokenizer(path.parent)
-    )
+    own = OwnTokenizer(chosen, lambda: hub.find(path.parent, LLMC_FILENAME) or find_tokenizer(path.parent))
+    return Checkpoint(str(path), config, identity, (path,), tensors, own)
 
 
 def write_llmc(file: BinaryIO, weights: Weights) -> None:
@@ -71,15 +68,6 @@ def read_tokens(path: str | os.PathLike[str]) -> NDArray[np.uint16]:
     check_size(path, 2 * count)
     with file_errors(path):
         return np.asarray(np.memmap(path, "<u2", "r"))[HEADER_BYTES // 2 :]
-
-
-def _eot_token(vocab_size: int, tokenizer: Path | None) -> int:
-    """A checkpoint does not record its end-of-text id, but the tokenizer beside it does."""
-    if tokenizer:
-        size, eot_token = read_llmc_header(tokenizer)
-        if size <= vocab_size:
-            return eot_token
-    return default_eot(vocab_size)
 
 
 def _in_file_order(weights: Weights, padded_vocab: int) -> Iterator[Floats]:

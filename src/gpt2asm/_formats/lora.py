@@ -5,23 +5,22 @@ from __future__ import annotations
 import re
 import warnings
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from gpt2asm._base.errors import FileError, FormatError
-from gpt2asm._base.files import read_json, read_start
-from gpt2asm._base.limits import small_file
+from gpt2asm._base.files import read_start
 from gpt2asm._formats import hub
-from gpt2asm._formats.checkpoint import DTYPES, Checkpoint, LazyWeights, LowRank, Tensor
+from gpt2asm._formats.checkpoint import DTYPES, Checkpoint, LazyWeights, LowRank, Tensor, check_shape
 from gpt2asm._formats.huggingface import (
     WEIGHTS,
     find_own_tokenizer,
     open_huggingface,
-    parse_config,
     read_tensors,
 )
 from gpt2asm._formats.lora_config import Settings, read_settings
 from gpt2asm._formats.state_dict import HEAD, MASK_BUFFER, plain_name
-from gpt2asm._formats.tokenizer import Tokenizer
+from gpt2asm._formats.tokenizer import OwnTokenizer, Tokenizer
 
 CONFIG_FILENAME = "adapter_config.json"
 FILENAMES = ("adapter_model.safetensors", "adapter_model.bin")  # in peft's order of preference
@@ -86,21 +85,20 @@ def open_lora(
         for module in dict.fromkeys(module for module, _ in factors)
     }
 
-    own = find_own_tokenizer(search)
-    base_config = base.files[0]
-    resized = read_json(small_file(base_config)) | {"vocab_size": tensors[_WTE].shape[0]}
-    config = parse_config(base_config, resized, search if own else hub.Search(base_place), tokenizer)
+    resized = replace(base.shape, vocab_size=tensors[_WTE].shape[0])
+    check_shape(path, resized)
     if tensors[HEAD] == tensors[_WTE] and not updates.keys() & {_WTE, HEAD}:
         del tensors[HEAD]
+    find_own = cache(lambda: find_own_tokenizer(search))
     return replace(
         base,
         name=str(search.place),
-        config=config,
+        shape=resized,
         identity=f"{identity}+{base.identity}",
         files=(config_path, path, *base.files),
         tensors=tensors,
         updates=updates,
-        find_tokenizer=lambda: own or base.find_tokenizer(),
+        tokenizer=OwnTokenizer(tokenizer, find_own) if find_own() else base.tokenizer,
     )
 
 
@@ -151,7 +149,7 @@ def _replace_tensors(
     for name, tensor in tensors.items():
         if name not in before:
             raise FormatError(f"{path}: the tensor {name!r:.99} has no place in {base.name}")
-        shape = (*rows, base.config.n_embd) if name in (_WTE, HEAD) else before[name].shape
+        shape = (*rows, base.shape.n_embd) if name in (_WTE, HEAD) else before[name].shape
         if tensor.shape != shape or not rows:
             raise FormatError(f"{path}: {name} has the shape {tensor.shape}, but its base implies {shape}")
     return tensors

@@ -14,7 +14,7 @@ from gpt2asm._formats.checkpoint import Checkpoint, check_shape, tensor_shapes
 from gpt2asm._formats.inert_pickle import Object
 from gpt2asm._formats.pytorch import Saved
 from gpt2asm._formats.state_dict import HEAD, plain_names, select_linear
-from gpt2asm._formats.tokenizer import GPT2_EOT, Tokenizer, default_eot, find_tokenizer, open_tokenizer
+from gpt2asm._formats.tokenizer import GPT2_EOT, OwnTokenizer, Tokenizer, find_tokenizer
 from gpt2asm._formats.wrappers import find_state
 
 FILENAME = "ckpt.pt"
@@ -43,27 +43,24 @@ def open_nanogpt(saved: Saved, tokenizer: Tokenizer | None) -> Checkpoint:
     stored = plain_names(path, find_state(saved, "model.").items())
     tensors = select_linear(path, stored, shapes, key)
 
-    beside = find_tokenizer(path.parent)
-    tokenizer = tokenizer or (open_tokenizer(beside) if beside else None)
-    uses_gpt2 = config.vocab_size in _GPT2_ROWS
+    own = OwnTokenizer(tokenizer, lambda: find_tokenizer(path.parent))
+    tokenizer, uses_gpt2 = own.get(), config.vocab_size in _GPT2_ROWS
+    if uses_gpt2 and not own.path and not own.fault:
+        own = OwnTokenizer(None, lambda: find_tokenizer(hub.GPT2), borrowed=True)
     if tokenizer and config.vocab_size - tokenizer.size > _MOST_PADDING:
         raise FormatError(
             f"{tokenizer.path} has {tokenizer.size:,} tokens, but the vocabulary of {path} has "
             f"{config.vocab_size:,}, too many to be padding: pass tokenizer= (--tokenizer) the model's own"
         )
     if tokenizer and tokenizer.size <= config.vocab_size:
-        config = dataclasses.replace(config, vocab_size=tokenizer.size, eot_token=tokenizer.eot_token)
+        config = dataclasses.replace(config, vocab_size=tokenizer.size)
     elif uses_gpt2:
         config = dataclasses.replace(config, vocab_size=GPT2_EOT + 1)
     for name, tensor in tensors.items():
         if name in ("wte.weight", HEAD):
             tensors[name] = dataclasses.replace(tensor, shape=(config.vocab_size, config.n_embd))
 
-    def default_tokenizer() -> Path | None:
-        return beside or (find_tokenizer(hub.GPT2) if uses_gpt2 else None)
-
-    identity = file_identity(path)
-    return Checkpoint(str(path), config, identity, (path,), tensors, default_tokenizer, tied_head=False)
+    return Checkpoint(str(path), config, file_identity(path), (path,), tensors, own, tied_head=False)
 
 
 def _settings_key(root: Any) -> str:
@@ -96,9 +93,7 @@ def _parse_arguments(path: Path, key: str, arguments: dict[str, object]) -> Conf
         return value
 
     vocab, positions, layers, heads, width = map(size, _SIZES)
-    config = Config(
-        vocab, positions, layers, heads, width, 4 * width, default_eot(vocab), activation_function="gelu"
-    )
+    config = Config(vocab, positions, layers, heads, width, 4 * width, None, activation_function="gelu")
     if not original:
         config = dataclasses.replace(config, activation_function="gelu_new")
     check_shape(path, config)

@@ -12,6 +12,7 @@ from gpt2asm._engine import Cursor, Draws, Engine, KVCache, Piece
 from gpt2asm._engine.coins import coins
 from gpt2asm._engine.kv_cache import slots_for
 from gpt2asm._formats.tokenizer import Tokenizer
+from gpt2asm._formats.vocabulary import Vocabulary
 from gpt2asm._generation.result import FinishReason, Generation
 from gpt2asm._generation.sampling import Sampling
 from gpt2asm._generation.stopping import Stopping, TextGate
@@ -27,6 +28,7 @@ class Decoder:
     """What the prompts of one call share, and the loop that runs them."""
 
     engine: Engine
+    vocabulary: Vocabulary
     tokenizer: Tokenizer | None
     sampling: Sampling
     stopping: Stopping
@@ -45,7 +47,8 @@ class Decoder:
             return
         engine, temperature = self.engine, self.sampling.temperature
         prune = self.sampling.prune if self.sampling.prunes else None
-        ids = self.tokenizer.size if self.tokenizer else None  # any beyond these are padding
+        # Any ids that the tokenizer lacks are padding.
+        ids = min(self.tokenizer.size, engine.config.vocab_size) if self.tokenizer else None
         *starts, slots = accumulate((each.slots for each in live), initial=0)
         cache, places = KVCache(engine.config, slots), dict(zip(live, starts, strict=True))
         pieces = self._fit_one_pass([Piece(each.prompt, places[each]) for each in live], cache)
@@ -81,13 +84,15 @@ class Continuation:
         context, max_tokens = config.context_length, decoder.stopping.max_tokens
         if len(prompt) > context:
             raise InputError(f"{name} has {len(prompt)} tokens, but the model's context holds {context}")
-        self.prompt = prompt or [config.eot_token]
+        self.prompt = prompt or [decoder.vocabulary.start("an empty prompt")]
         self.seed = seed
         self.coins = coins(seed)
         self.tokens: list[int] = []
         self._decoder = decoder
-        self._ending = config.eot_token if decoder.stopping.stop_at_eot else None
-        self._spellings = decoder.tokenizer.tokens if decoder.tokenizer else None
+        self._endings = decoder.vocabulary.endings if decoder.stopping.stop_at_eot else frozenset()
+        self._opens_text = self.prompt == [
+            config.bos_token
+        ]  # Some tokenizers put no space before a first word.
         self._gate = TextGate(decoder.stopping.stop)
         self._texts: list[str] = []  # one for each step
         self._steps = min(max_tokens, context - len(self.prompt) + 1)  # the last token is never read back
@@ -113,13 +118,14 @@ class Continuation:
         if token < 0:
             raise self._decoder.engine.overflow_error()
         data = b""
-        if token == self._ending:
+        if token in self._endings:
             self.finished, self.finish_reason = True, "eot"
         else:
             self.tokens.append(token)
             self.finished = len(self.tokens) == self._steps
-            if self._spellings:
-                data = self._spellings[token]
+            if tokenizer := self._decoder.tokenizer:
+                opens = self._opens_text and len(self.tokens) == 1
+                data = tokenizer.opening_bytes(token) if opens else tokenizer.token_bytes(token)
         self._texts.append(self._gate.feed(data, final=self.finished))
         if self._gate.stopped:
             self.finished, self.finish_reason = True, "stop"

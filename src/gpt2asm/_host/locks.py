@@ -49,8 +49,10 @@ class Turns:
                 pass
 
 
-def renew_property_locks(kind: type) -> None:
-    """Free a class's cached properties, each of which has a lock before Python 3.12. For a forked child."""
-    for member in vars(kind).values():
-        if isinstance(member, functools.cached_property) and "lock" in vars(member):
-            vars(member)["lock"] = threading.RLock()
+def renew_property_locks(*kinds: type) -> None:
+    """In a forked child, free the lock that each cached property of these classes has before 3.12."""
+    for kind in kinds:
+        for member in vars(kind).values():
+            if isinstance(member, functools.cached_property) and "lock" in vars(member):
+                vars(member)["lock"] = threading.RLock()
+        renew_property_locks(*kind.__subclasses__())

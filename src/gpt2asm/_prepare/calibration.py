@@ -15,14 +15,14 @@ from pathlib import Path
 import numpy as np
 
 from gpt2asm._base.arguments import unexpected
-from gpt2asm._base.errors import InputError
+from gpt2asm._base.errors import InputError, hint
 from gpt2asm._base.files import NOT_UTF8, expand_home, file_errors, not_a_stand_in, read_text, wrong_kind
 from gpt2asm._base.progress import progress_bar
 from gpt2asm._base.weights import Config
 from gpt2asm._engine import Cursor, Draws, KVCache, Piece, Runtime
 from gpt2asm._engine.coins import coins
 from gpt2asm._formats import read_tokens
-from gpt2asm._formats.checkpoint import LazyWeights
+from gpt2asm._formats.checkpoint import Checkpoint, LazyWeights
 from gpt2asm._formats.llmc_header import kind_of
 from gpt2asm._formats.tokenizer import Tokenizer
 from gpt2asm._prepare.moments import PartialModel, calibrate
@@ -48,30 +48,32 @@ class CalibrationSet:
     sequences: Callable[[], Sequences | None]  # None if the model is to sample its own
 
 
-def choose_calibration(
-    path: object, config: Config, tokenizer: Callable[[], Tokenizer] | None
-) -> CalibrationSet:
+def choose_calibration(path: object, checkpoint: Checkpoint) -> CalibrationSet:
     """The user's file, or else the built-in text, or with no tokenizer the model's own samples."""
     if path is None:
-        return _built_in(config, tokenizer)
+        return _built_in(checkpoint)
     if not isinstance(path, str | os.PathLike) or not (name := os.fsdecode(path)) or _NO_PATH.search(name):
         raise unexpected("calibration", "the path of a text or of an llm.c token file", path)
-    file, most = expand_home(name), max(_MOST_TOKENS, config.context_length)
+    file, most = expand_home(name), max(_MOST_TOKENS, checkpoint.shape.context_length)
     if kind_of(file):
         ids = read_tokens(file)[:most].tolist()
         return CalibrationSet(
-            str(file.resolve()), lambda: digest(ids), lambda: _users_sequences(file, ids, config)
+            str(file.resolve()), lambda: digest(ids), lambda: _users_sequences(file, ids, checkpoint.config)
         )
     text = _start_of_text(file, most * _CHARACTERS_PER_TOKEN).rstrip()
-    if tokenizer is None:
+
+    def tokenizer() -> Tokenizer:
+        if found := checkpoint.tokenizer.checked():
+            return found
         raise InputError(
             f"{file} is text, but the model has no tokenizer: pass tokenizer= (--tokenizer), "
             "or calibrate on an llm.c token file"
         )
+
     return CalibrationSet(
         str(file.resolve()),
         lambda: _fingerprint(text, tokenizer()),
-        lambda: _users_sequences(file, tokenizer().encode(text)[:most], config),
+        lambda: _users_sequences(file, tokenizer().encode(text)[:most], checkpoint.config),
     )
 
 
@@ -104,24 +106,27 @@ def _start_of_text(file: Path, length: int) -> str:
         raise wrong_kind(file, expected, NOT_UTF8)
 
 
-def _built_in(config: Config, tokenizer: Callable[[], Tokenizer] | None) -> CalibrationSet:
-    if tokenizer is None:
+def _built_in(checkpoint: Checkpoint) -> CalibrationSet:
+    own = checkpoint.tokenizer
+    if not own.path and not own.fault:
         return CalibrationSet("the model's own samples", lambda: "sampled", lambda: None)
     text = read_text(_BUILT_IN)
 
     def sequences() -> Sequences | None:
-        words = tokenizer()
-        with suppress(InputError):  # a tokenizer may lack some of the text's bytes
-            return _cut(words.encode(text), _usual_count(config), config)
+        config = checkpoint.config
+        if (tokenizer := own.get()) is None:
+            hint(f"{own.fault}; calibrating on the model's own samples")
+            return None
+        with suppress(InputError):  # A tokenizer may lack some of the text's characters.
+            if ids := tokenizer.encode(text, limit=config.vocab_size):
+                return _cut(ids, _usual_count(config), config)
         return None
 
-    return CalibrationSet("the built-in text", lambda: _fingerprint(text, tokenizer()), sequences)
+    return CalibrationSet("the built-in text", lambda: _fingerprint(text, own.get()), sequences)
 
 
-def _fingerprint(text: str, tokenizer: Tokenizer) -> str:
-    vocabulary = hashlib.sha256(b"\xff".join(tokenizer.tokens))
-    vocabulary.update(np.array(tokenizer.ranked, np.int32).data)
-    return digest(text, vocabulary.hexdigest(), tokenizer.added, tokenizer.add_prefix_space)
+def _fingerprint(text: str, tokenizer: Tokenizer | None) -> str:
+    return digest(text, hashlib.sha256(tokenizer.fingerprint()).hexdigest()) if tokenizer else "sampled"
 
 
 def _users_sequences(file: Path, ids: list[int], config: Config) -> Sequences:
@@ -131,14 +136,19 @@ def _users_sequences(file: Path, ids: list[int], config: Config) -> Sequences:
         raise InputError(
             f"{file} is too short to calibrate on: it has {len(ids):,} tokens, expected at least {least:,}"
         )
-    if ids[0] == config.eot_token:  # as llm.c's files start; every sequence is about to get its own
+    if [ids[0]] == _opening(config):  # as llm.c's files start; every sequence is about to get its own
         ids = ids[1:]
     return _cut(ids, min(len(ids) // _body(config), math.ceil(_MOST_TOKENS / config.context_length)), config)
 
 
+def _opening(config: Config) -> list[int]:
+    """What each sequence starts with: end-of-text, or else the start token, if the model has either."""
+    return [token for token in (config.eot_token, config.bos_token) if token is not None][:1]
+
+
 def _body(config: Config) -> int:
-    """The tokens of a sequence that follow its end-of-text."""
-    return max(config.context_length - 1, 1)
+    """The tokens of a sequence that follow its opening."""
+    return max(config.context_length - len(_opening(config)), 1)
 
 
 def _usual_count(config: Config) -> int:
@@ -146,18 +156,19 @@ def _usual_count(config: Config) -> int:
 
 
 def _cut(ids: Sequence[int], count: int, config: Config) -> Sequences:
-    """Sequences that start with end-of-text and fill the context. If the ids run out, they start again."""
-    stream = itertools.cycle(ids)
-    return [[config.eot_token, *itertools.islice(stream, config.context_length - 1)] for _ in range(count)]
+    """Sequences that have an opening and fill the context. If the ids run out, they start again."""
+    stream, opening = itertools.cycle(ids), _opening(config)
+    return [[*opening, *itertools.islice(stream, config.context_length - len(opening))] for _ in range(count)]
 
 
 def _sampled(model: PartialModel) -> Sequences:
     engine = model.engine
     config, coin = engine.config, coins(_SEED)
     count, length = _usual_count(config), min(_PASSAGE, _body(config))
-    passages = [[config.eot_token] for _ in range(min(math.ceil(count * _body(config) / length), _PASSAGE))]
+    start = _opening(config) or [0]  # This one is never calibrated on.
+    passages = [start.copy() for _ in range(min(math.ceil(count * _body(config) / length), _PASSAGE))]
     cache = KVCache(config, len(passages) * _PASSAGE)
-    starts = [Piece([config.eot_token], place * _PASSAGE) for place in range(len(passages))]
+    starts = [Piece(start, place * _PASSAGE) for place in range(len(passages))]
     cursor = Cursor(engine, starts, cache, Draws())
     with progress_bar("sampling", length, "step") as advance:
         for _ in range(length):

@@ -48,7 +48,8 @@ def packed_model(
         variant += f", calibrated on {calibration.name}"
     key = _key(checkpoint, variant, calibration.fingerprint if calibration else lambda: "")
     with unchanged(checkpoint.files):
-        return PackedModel(checkpoint.config, _cache.arrays(key, build, sparse={"wte"}), precision)
+        arrays = _cache.arrays(key, build, sparse={"wte"})  # A process that waits here has read no tokenizer.
+    return PackedModel(checkpoint.config, arrays, precision)
 
 
 def _key(checkpoint: Checkpoint, variant: str, detail: Callable[[], str]) -> _cache.Key:

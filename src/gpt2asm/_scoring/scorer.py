@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from gpt2asm._base.weights import Floats, TokenIds
 from gpt2asm._engine import Engine, KVCache, Piece
 from gpt2asm._engine.meter import Measured, Measures
 from gpt2asm._engine.rows import Ids
-from gpt2asm._formats.tokenizer import Tokenizer
+from gpt2asm._formats.vocabulary import Vocabulary
 from gpt2asm._scoring.scheduler import Job, Scheduler
 from gpt2asm._scoring.score import Deferred, Score, new_score
 from gpt2asm._scoring.texts import Joined, Parts, join, runs_on, several
@@ -21,6 +21,7 @@ from gpt2asm._scoring.words import ScoredText
 
 Text = str | Parts | Ids
 
+_ANY_TOKEN = 0  # It stands where a prediction is wanted, but no score.
 _OF_THE_TEXT = ("words", "spans", "word_tokens", "parts", "part_tokens")
 _RUNS_ON = (
     "a context and its text have no space between them, so they are read as one word: "
@@ -48,8 +49,7 @@ class Scorer:
     def __init__(
         self,
         engine: Engine,
-        to_ids: Callable[[str, str | Ids], Ids],
-        tokenizer: Callable[[], Tokenizer],
+        vocabulary: Vocabulary,
         *,
         context: Text | None = None,
         bos: bool | None = None,
@@ -61,7 +61,7 @@ class Scorer:
         ranks: bool = False,
         top_k: int | None = None,
     ) -> None:
-        self._engine, self._to_ids, self._tokenizer = engine, to_ids, tokenizer
+        self._engine, self._vocabulary = engine, vocabulary
         config = engine.config
         window = config.context_length
         self._stride = max(window // 2, 1) if stride is None else integer("stride", stride, 1, window)
@@ -71,6 +71,8 @@ class Scorer:
         self._context = None if context is None else self._read_context(context)
         self._bos = None if bos is None else flag("bos", bos)
         self._eos = flag("eos", eos)
+        self._start = [] if config.bos_token is None and not bos else [vocabulary.start("bos=True (--bos)")]
+        self._end = vocabulary.end("eos=True (--eos)") if eos else _ANY_TOKEN
         self._measures = Measures(
             flag("entropy", entropy),
             flag("ranks", ranks),
@@ -89,11 +91,12 @@ class Scorer:
         return self._scores(several("texts", texts, "a list or other iterable of texts"))
 
     def following(self, text: Text) -> Score:
-        """Score an end-of-text after a text, and nothing else. It needs the option `eos`."""
-        item, (sequence, first) = self._job(None, text)
-        if len(sequence) <= first:
-            raise InputError("with an empty text and bos=False, there is nothing to predict from")
-        last = _Item(None, item.ids[-1:], 0, False), Job(sequence, len(sequence) - 1)
+        """Measure the prediction after a text, and nothing else."""
+        _, (sequence, _) = self._job(None, text)
+        if not len(sequence):
+            raise InputError("with an empty text and no start token, there is nothing to predict from")
+        sequence = np.append(sequence, np.int32(_ANY_TOKEN))
+        last = _Item(None, sequence[-1:], 0, False), Job(sequence, len(sequence) - 1)
         (result,) = self._scheduler().score([last])
         return self._finish(*result)
 
@@ -105,10 +108,14 @@ class Scorer:
 
     def _boundary_sets(self) -> Floats:
         """The ids that start with a space, and those that do not. Both include end-of-text."""
-        config, spaced = self._engine.config, self._tokenizer().spaced
-        sets = np.zeros((2, config.vocab_size), np.float32)
+        size = self._engine.config.vocab_size
+        if not (spaced := self._vocabulary.tokenizer().spaced[:size]).any():
+            raise InputError(
+                "the word correction needs tokens that start with a space, but the model has none"
+            )
+        sets = np.zeros((2, size), np.float32)
         sets[:, : len(spaced)] = spaced, ~spaced
-        sets[:, config.eot_token] = 1
+        sets[:, list(self._vocabulary.endings)] = 1
         return sets
 
     def _scores(self, texts: Iterable[Any]) -> Generator[Score, None, None]:
@@ -136,40 +143,46 @@ class Scorer:
 
     def _read_context(self, context: Text) -> _Context:
         if not isinstance(context, str | Parts):
-            return _Context("", self._to_ids("context", context))
+            return _Context("", self._vocabulary.ids("context", context))
         text = join(context, self._separator).text
         text = text.rstrip() if self._separator else text
-        return _Context(text, self._to_ids("context", text))
+        return _Context(text, self._vocabulary.ids("context", text))
 
     def _job(self, context: _Context | None, text: Text) -> tuple[_Item, Job]:
         before, given = context or _Context("", [])
-        eot, follows = [self._engine.config.eot_token], len(given) > 0
+        follows = len(given) > 0
         joined, run_on = None, False
         if isinstance(text, str | Parts):
             joined = join(text, self._separator, after_context=follows)
-            own = self._to_ids("text", joined.encoded)
-            run_on = self._measures.sets and follows and self._is_one_word(int(given[-1]), joined.encoded)
+            own = self._vocabulary.ids("text", joined.encoded)
+            run_on = (
+                self._measures.sets and follows and self._is_one_word(int(given[-1]), joined.encoded, own)
+            )
             if self._separator is None and not self._hinted and runs_on(before, joined.encoded):
                 self._hinted = True
                 hint(_RUNS_ON)
         else:
-            own = self._to_ids("text", text)
+            own = self._vocabulary.ids("text", text)
             if self._separator and follows:
                 raise InputError("a separator goes before a string, but the text is ids: leave it out")
-        start = eot if (not follows if self._bos is None else self._bos) else []
+        start = self._start if (not follows if self._bos is None else self._bos) else []
         # The word correction needs the prediction after the last token, whether or not that is scored.
         looks_on = bool(self._measures.sets and joined and not self._eos)
-        pieces = [start, given, own, eot * (self._eos or looks_on)]
+        pieces = [start, given, own, [self._end] * (self._eos or looks_on)]
         sequence = np.concatenate([np.asarray(piece, np.int32) for piece in pieces])
         lead = len(start) + len(given)
         item = _Item(joined, sequence[lead : len(sequence) - looks_on], int(not lead), run_on)
         return item, Job(sequence, max(lead, 1))
 
-    def _is_one_word(self, last: int, text: str) -> bool:
+    def _is_one_word(self, last: int, text: str, ids: Ids) -> bool:
         """Whether a text starts inside the word of its context's last token."""
-        if last == self._engine.config.eot_token or last >= self._tokenizer().size:
+        tokenizer = self._vocabulary.tokenizer()
+        if last in self._vocabulary.endings or last in self._start or last >= tokenizer.size:
             return False
-        return not self._tokenizer().token_bytes(last)[-1:].isspace() and not text[:1].isspace()
+        spaced = text[:1].isspace() or (
+            len(ids) and tokenizer.spaced[ids[0]]
+        )  # A tokenizer may add the space.
+        return not spaced and not tokenizer.token_bytes(last)[-1:].isspace()
 
     def _finish(self, item: _Item, measured: Measured) -> Score:
         joined, ids, skipped, run_on = item
@@ -184,7 +197,10 @@ class Scorer:
         if skipped and len(ids) > self._eos:
             attributes["unscored"] = int(ids[0])
         if joined:
-            tokenizer, logprobs = self._tokenizer() if joined.encoded else None, found["logprobs"].copy()
+            tokenizer, logprobs = (
+                self._vocabulary.tokenizer() if joined.encoded else None,
+                found["logprobs"].copy(),
+            )
             text = ScoredText(joined, tokenizer, ids, self._eos, skipped, logprobs, run_on, boundaries)
             attributes |= dict.fromkeys(_OF_THE_TEXT, Deferred(text))
         return new_score(**attributes)

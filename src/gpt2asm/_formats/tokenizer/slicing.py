@@ -6,17 +6,20 @@ A tokenizer's own code cannot be interrupted, and needs many bytes for each char
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from itertools import islice
 
 from gpt2asm._base.errors import InputError
 from gpt2asm._base.limits import LONGEST_TEXT
 
 _SLICE = 50_000  # A slice has at least this many characters, unless it is the last.
 _LONGEST_RUN = 1_000_000  # This many characters with no place to cut take about a second, and 100 MB.
+_MOST_TRIES = 200  # If a tokenizer allows none of this many cuts in a row, it is taken to allow none.
 _LONGEST_SPACE = 500_000  # GPT-2's rule keeps a stack entry for each, and tiktoken aborts at a million.
 
 # GPT-2's rule always ends a piece after the first character of a match, whatever comes before or after.
 _PUNCTUATION = r"!-/:-@\[-`{-~\u0964\u0f0b\u2010-\u2027\u3001\u3002\uff01\uff0c\uff1a\uff1b\uff1f"
-GPT2_CUT = re.compile(rf"\S[ \t\r\n]|[^\W_\U00010000-\U0010ffff][{_PUNCTUATION}]|[A-Za-z][0-9]")
+_CUT = re.compile(rf"\S[ \t\r\n]|[^\W_\U00010000-\U0010ffff][{_PUNCTUATION}]|[A-Za-z][0-9]")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
@@ -34,11 +37,15 @@ def check_text(text: str, name: str) -> None:
         raise InputError(f"{name} has more than {_LONGEST_SPACE:,} white-space characters in a row")
 
 
-def slices(text: str, name: str, cut: re.Pattern[str]) -> list[slice]:
-    """Slices that make up the text. Each but the last ends after the first character of a match of `cut`."""
+def slices(text: str, name: str, may_cut: Callable[[int], bool] | None = None) -> list[slice]:
+    """Slices that make up the text. A tokenizer with rules other than GPT-2's says where it `may_cut`."""
     found, start = [], 0
-    while match := cut.search(text, start + _SLICE, start + _SLICE + _LONGEST_RUN + 2):
-        found.append(slice(start, start := match.start() + 1))
+    while True:
+        matches = _CUT.finditer(text, start + _SLICE, start + _SLICE + _LONGEST_RUN + 2)
+        places = islice((match.start() + 1 for match in matches), _MOST_TRIES)
+        if (place := next(filter(may_cut, places), None)) is None:
+            break
+        found.append(slice(start, start := place))
     if len(text) - start > _SLICE + _LONGEST_RUN:
         raise InputError(
             f"{name} has more than {_LONGEST_RUN:,} characters in a row with no break between words"

@@ -1,0 +1,136 @@
+"""Any tokenizer that is not plain GPT-2 BPE. Hugging Face's `tokenizers` library runs it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import tokenizers
+
+from gpt2asm._base.errors import Error, FormatError, InputError
+from gpt2asm._base.limits import DIMENSIONS
+from gpt2asm._base.weights import Integers, TokenIds
+from gpt2asm._formats.tokenizer.base import Tokenizer
+from gpt2asm._formats.tokenizer.byte_bpe import unspell
+from gpt2asm._formats.tokenizer.slicing import slices
+
+_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_AROUND_A_CUT = 300  # These many characters on each side show whether a cut changes any id.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LibraryTokenizer(Tokenizer):
+    """Its tokens need not be runs of the text's bytes, so offsets and spellings come from the library."""
+
+    backend: Any = field(repr=False)  # It takes special tokens for ordinary text.
+    decoders: frozenset[str]  # The types of the steps that turn its tokens back into text.
+
+    def decode(self, ids: Iterable[int]) -> str:
+        with _failures(InputError, f"{self.path} cannot decode these ids"):
+            return str(self.backend.decode(list(ids), skip_special_tokens=False))
+
+    def opening_bytes(self, token: int) -> bytes:
+        spelling = self.token_bytes(token)
+        return spelling[1:] if spelling == b" " + self.decode([token]).encode() else spelling
+
+    def spans(self, text: str, ids: Sequence[int]) -> Integers:
+        found = [
+            np.array(self._run(text[each], "the text").offsets, np.int64).reshape(-1, 2) + each.start
+            for each in self._slices(text, "the text")
+        ]
+        spans: Integers = np.maximum.accumulate(np.concatenate(found))
+        return spans
+
+    def fingerprint(self) -> bytes:
+        return str(self.backend.to_str()).encode()
+
+    def _encode(self, text: str, name: str) -> TokenIds:
+        runs = (self._run(text[each], name).ids for each in self._slices(text, name))
+        return np.concatenate([np.array(ids, np.int32) for ids in runs])
+
+    def _spell(self, token: int) -> bytes:
+        """A decoder treats the ends of a text apart, so decode the token between two plain letters."""
+        if (piece := self.backend.id_to_token(token)) is None:
+            return b""
+        if "ByteLevel" in self.decoders:
+            return unspell(piece)
+        if "ByteFallback" in self.decoders and (byte := _BYTE.fullmatch(piece)):
+            return bytes.fromhex(byte[1])
+        letter, before, after = self._frame
+        framed = self.decode([letter, token, letter])
+        return framed[before : len(framed) - after].encode()
+
+    def _run(self, text: str, name: str) -> Any:
+        with _failures(InputError, f"{self.path} cannot encode {name}"):
+            return self._encoder.encode(text, add_special_tokens=False)
+
+    def _slices(self, text: str, name: str) -> list[slice]:
+        return slices(text, name, partial(self._may_cut, text, name))
+
+    def _may_cut(self, text: str, name: str, place: int) -> bool:
+        left, right = text[max(place - _AROUND_A_CUT, 0) : place], text[place : place + _AROUND_A_CUT]
+        return bool(
+            self._run(left, name).ids + self._run(right, name).ids == self._run(left + right, name).ids
+        )
+
+    @cached_property
+    def _encoder(self) -> Any:
+        """A copy forgets that special tokens are ordinary text."""
+        return tokenizers.Tokenizer.from_str(self.backend.to_str()) if self.reads_special else self.backend
+
+    @cached_property
+    def _frame(self) -> tuple[int, int, int]:
+        """A plain token, and the characters that it adds at the start of a text and at the end."""
+        pieces = ((token, self.backend.id_to_token(token) or "") for token in range(self.size))
+        letter = next((token for token, piece in pieces if piece.isalnum()), 0)
+        before = len(self.decode([letter]))
+        return letter, before, len(self.decode([letter, letter])) - before
+
+
+def build(pipeline: Mapping[str, Any], whole: Iterable[Mapping[str, Any]], **fields: Any) -> LibraryTokenizer:
+    """Build from the parts of a tokenizer.json. `whole` describes the added tokens, in order of id."""
+    path = fields["files"][0]
+    decoder = pipeline.get("decoder")
+    if not decoder and "ByteLevel" in step_types(pipeline.get("pre_tokenizer")):
+        decoder = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
+    # Nothing may be added to a text, cut from it or drawn at random, so the other parts are left out.
+    parts = {name: pipeline.get(name) for name in ("normalizer", "pre_tokenizer")}
+    model = pipeline["model"] | ({"dropout": None} if "dropout" in pipeline["model"] else {})
+    # The library can take memory for every id up to the largest, so that is checked first.
+    ids = model["vocab"].values() if isinstance(model["vocab"], dict) else [len(model["vocab"]) - 1]
+    if not all(type(token) is int and 0 <= token < DIMENSIONS["vocab_size"] for token in ids):
+        raise FormatError(f"{path}: expected a vocabulary whose ids count up from 0, to the limit at most")
+    with _failures(FormatError, f"{path}: the tokenizers library refuses it"):
+        backend = tokenizers.Tokenizer.from_str(json.dumps(parts | {"model": model, "decoder": decoder}))
+        backend.add_tokens([tokenizers.AddedToken(**token) for token in whole])
+        backend.encode_special_tokens = True
+    for text, token in {**fields["added"], **fields["special"]}.items():
+        if backend.token_to_id(text) != token:
+            raise FormatError(f"{path}: the added token {text!r:.60} cannot have the id {token}")
+    size = 1 + max(backend.get_vocab().values(), default=-1)
+    return LibraryTokenizer(size=size, backend=backend, decoders=frozenset(step_types(decoder)), **fields)
+
+
+def step_types(step: Mapping[str, Any] | None) -> Iterator[str]:
+    """The type of a step of a pipeline, and those of any steps inside it."""
+    if step:
+        yield step.get("type", "")
+        for inner in step.get("decoders") or step.get("pretokenizers") or ():
+            yield from step_types(inner)
+
+
+@contextmanager
+def _failures(kind: type[Error], what: str) -> Iterator[None]:
+    """The library raises a plain Exception, or for a fault of its own a PanicException, which is not one."""
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
+        raise kind(f"{what}: {error!s:.200}") from None

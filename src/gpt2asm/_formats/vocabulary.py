@@ -1,0 +1,65 @@
+"""A model's tokenizer, held to the ids that the model has, and its start and end tokens."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from gpt2asm._base.arguments import flag, series, token_ids
+from gpt2asm._base.errors import InputError
+from gpt2asm._base.weights import Config, TokenIds
+from gpt2asm._formats.tokenizer import LLMC_FILENAME, OwnTokenizer, Tokenizer
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Whatever needs a tokenizer or a token that the model lacks is an error that says so."""
+
+    name: str  # the model's, for messages
+    config: Config
+    own: OwnTokenizer
+    endings: frozenset[int]  # Any of these ends a generation.
+    reads_special: bool = False
+
+    def reading(self, special_tokens: object) -> Vocabulary:
+        """The same vocabulary, with the user's choice of whether a typed special token is read as its id."""
+        return replace(self, reads_special=True) if flag("special_tokens", special_tokens) else self
+
+    def tokenizer(self) -> Tokenizer:
+        """The tokenizer, which must exist and be readable."""
+        if (tokenizer := self.own.checked()) is None:
+            raise InputError(
+                f"{self.name} has no tokenizer beside it, so only token ids work: pass tokenizer= "
+                f"(--tokenizer) a hub name such as gpt2, or the path of a {LLMC_FILENAME} or tokenizer.json"
+            )
+        return tokenizer
+
+    def encode(self, text: str, subject: str) -> TokenIds:
+        """The ids of a text, which messages call `subject`."""
+        tokenizer = self.tokenizer().reading_special if self.reads_special else self.tokenizer()
+        return tokenizer.encode_array(text, subject, self.config.vocab_size)
+
+    def ids(self, name: str, value: object) -> list[int] | TokenIds:
+        """The ids of the argument `name`, which is a text or is ids already."""
+        if isinstance(value, str):
+            return self.encode(value, name if name.endswith("]") else f"the {name}") if value else []
+        return token_ids(name, series(name, value, "a string or token ids"), self.config.vocab_size)
+
+    def decode(self, ids: object) -> str:
+        """The text of some ids, with U+FFFD for each that is past the tokenizer."""
+        tokenizer = self.tokenizer()
+        runs = groupby(token_ids("ids", ids, self.config.vocab_size), lambda token: token < tokenizer.size)
+        return "".join(tokenizer.decode(run) if known else "\ufffd" * len(list(run)) for known, run in runs)
+
+    def start(self, needed_by: str) -> int:
+        """The id that starts a text."""
+        return self._marker(self.config.bos_token, "start", needed_by)
+
+    def end(self, needed_by: str) -> int:
+        """The id that ends a text."""
+        return self._marker(self.config.eot_token, "end", needed_by)
+
+    def _marker(self, token: int | None, role: str, needed_by: str) -> int:
+        if token is None:
+            raise InputError(f"{needed_by} needs the model's {role} token, but {self.name} has none")
+        return token
