@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from gpt2asm._base.errors import FormatError, InputError
-from gpt2asm._base.files import file_errors
+from gpt2asm._base.files import file_errors, not_a_stand_in
 from gpt2asm._base.limits import small_file
 from gpt2asm._base.weights import TokenIds
 from gpt2asm._formats import inert_pickle
@@ -42,7 +42,7 @@ class Characters(Tokenizer):
 def read_meta(path: Path) -> Characters:
     """Read the table `stoi`, from each character to its id."""
     with file_errors(path):
-        data = small_file(path).read_bytes()
+        data = not_a_stand_in(small_file(path), "nanoGPT's meta.pkl").read_bytes()
     try:
         ids = inert_pickle.load(io.BytesIO(data))["stoi"]
         letters = sorted(ids, key=ids.__getitem__)
