@@ -100,7 +100,9 @@ def test_integrations(session: nox.Session) -> None:
 @nox.session(default=False)
 def fuzz(session: nox.Session) -> None:
     """Fuzz the parsers with atheris. After -- come [TARGET...] [--seconds N] [--jobs N]."""
-    python = environment("fuzz", [*group("fuzz"), *PROJECT["project"]["dependencies"]]) / "python"
+    project = PROJECT["project"]
+    needed = [*group("fuzz"), *project["dependencies"], *project["optional-dependencies"]["sentencepiece"]]
+    python = environment("fuzz", needed) / "python"
     session.run(python, "-m", "fuzz", *session.posargs, env={"PYTHONPATH": "src:tests"})
 
 

@@ -32,6 +32,10 @@ HTML = b"<!DOCTYPE html>\n<html><title>403 Forbidden</title></html>\n"
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" * 99
 PLAIN = ("text", "lines")  # an empty, cut or HTML file is a text like any other
 TABLES = ("JSON Lines", "CSV", "TSV", "groups", "JSON array")  # an empty one has no rows
+# Damage to these is no error: an entry is built again, and a model does without its generation config.
+DISPENSABLE = {"cache entry", "cache index", "generation config"}
+# These formats start with no mark of their own, so a cut file and one of another kind get the same error.
+UNMARKED = {"SentencePiece": "not a SentencePiece model", "characters": "expected nanoGPT's meta.pkl"}
 CHECKPOINTS = ("llm.c checkpoint", "safetensors", "PyTorch", "old PyTorch", "nanoGPT", "old nanoGPT")
 
 
@@ -82,9 +86,9 @@ def as_pipe(path):
 def cases():
     """(sample, fault) -> (how to spoil the sample, the cause that the error must give)."""
     weight = WEIGHTS.blocks[0].fc.weight[0, 0].tobytes()
-    for name in SAMPLES.keys() - {"cache entry", "cache index"}:  # damage means a rebuild: see test_cache.py
+    for name in SAMPLES.keys() - DISPENSABLE:
         yield name, "LFS", holding(LFS), "Git LFS pointer"
-        yield name, "wrong kind", holding(PNG), "starts with|not utf-8 text"
+        yield name, "wrong kind", holding(PNG), UNMARKED.get(name, "starts with|not utf-8 text")
         if name in COMPRESSIONS:  # Zeros are padding. tests/cli/test_huge_rows.py has the huge ones.
             yield name, "HTML", holding(HTML), "HTML page"
             yield name, "truncated", edit(halve), "truncated"
@@ -100,7 +104,11 @@ def cases():
             continue
         yield name, "empty", holding(b""), "empty file"
         yield name, "a pipe", as_pipe, "not a regular file"
-        cause = {"merges": "line 3: expected two halves", "calibration": "too short"}.get(name, "truncated")
+        if name == "word list":  # Its first lines are a shorter list.
+            yield name, "truncated", edit(lambda data: data[:6]), "lacks the token"
+            continue
+        causes = UNMARKED | {"merges": "line 3: expected two halves", "calibration": "too short"}
+        cause = causes.get(name, "truncated")
         yield name, "truncated", edit(lambda data: data[:-1]) if name == "merges" else edit(halve), cause
     for name in CHECKPOINTS:
         for value in ("nan", "-inf"):
@@ -187,6 +195,25 @@ def test_a_bad_file_is_refused(outcomes, case):
     assert len(message.splitlines()) == 1
     assert len(message) < 400
     assert seconds < 10 * SECONDS
+
+
+@pytest.mark.parametrize(
+    "spoil", [holding(LFS), holding(HTML), holding(PNG), holding(b""), edit(halve), grow]
+)
+def test_a_bad_generation_config_is_a_warning(tmp_path, spoil):
+    path = create("generation config", tmp_path / "model")
+    assert open_checkpoint(path.parent).markers.endings == {0, 3}
+    spoil(path)
+    with pytest.warns(UserWarning, match="generation_config.json.*carrying on without it"):
+        assert open_checkpoint(path.parent).markers.endings == {3}
+
+
+@pytest.mark.parametrize("name", ["Unigram", "word list", "special tokens", "generation config"])
+def test_a_tokenizer_file_as_windows_saves_it_is_not_bad(tmp_path, name):
+    path = create(name, tmp_path / "model")
+    clean = SAMPLES[name].read(path)
+    edit(lambda data: b"\xef\xbb\xbf" + data.replace(b', "', b',\n"').replace(b"\n", b"\r\n"))(path)
+    assert SAMPLES[name].read(path) == clean
 
 
 @pytest.mark.parametrize("name", DIMENSIONS)

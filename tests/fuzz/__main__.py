@@ -10,6 +10,7 @@ from pathlib import Path
 from support.samples import SAMPLES
 
 TARGETS = list(dict.fromkeys(sample.group for sample in SAMPLES.values()))
+CHOICES = f"a group ({', '.join(TARGETS)}) or one sample ({', '.join(SAMPLES)})"
 FINDINGS = Path("build/fuzz")
 MEMORY = Path("/dev/shm")
 
@@ -35,12 +36,12 @@ def fuzz(target, seconds):
 
 def main():
     parser = argparse.ArgumentParser(prog="nox -s fuzz --", description=__doc__)
-    parser.add_argument("targets", nargs="*", metavar="TARGET", help=f"{', '.join(TARGETS)} (default: all)")
+    parser.add_argument("targets", nargs="*", metavar="TARGET", help=f"{CHOICES} (default: every group)")
     parser.add_argument("--seconds", type=int, default=600, help="for each target (default: 600)")
     parser.add_argument("--jobs", type=int, default=1, help="targets at a time (default: 1)")
     options = parser.parse_args()
-    for unknown in set(options.targets) - set(TARGETS):
-        parser.error(f"unknown target {unknown!r}: expected {', '.join(TARGETS)}")
+    for unknown in set(options.targets) - {*TARGETS, *SAMPLES}:
+        parser.error(f"unknown target {unknown!r}: expected {CHOICES}")
     if min(options.seconds, options.jobs) < 1:
         parser.error("--seconds and --jobs must be 1 or more")
     FINDINGS.mkdir(parents=True, exist_ok=True)

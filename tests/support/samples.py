@@ -1,11 +1,14 @@
 """A valid tiny file of every kind that gpt2asm parses, and a call that reads it to the end."""
 
+import io
 import json
+import pickle
 import struct
 import warnings
 import zlib
 from collections.abc import Callable
 from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +31,8 @@ VOCAB = {"a": 0, "b": 1, "\u0120": 2, "ab": 3, "\u0120ab": 4, "<|endoftext|>": 5
 COMPRESSIONS = "gz", "bz2", "xz", "zst"
 MERGES = ["a b", "\u0120 ab"]
 ADDED = {"id": 6, "content": "ba", "special": False, "lstrip": False}
+WORD_PIECES = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "b", "ab", "##a", "##b", "##ba"]
+TEXT = "ab  Ab\u00e1 ba\n</s>[SEP]"
 
 
 class Sample(NamedTuple):
@@ -90,6 +95,73 @@ def write_pair(path):
     path.with_name("tokenizer_config.json").write_text(json.dumps(settings))
 
 
+def write_model(path, **settings):
+    """A model to go beside a tokenizer, with an id for each of its tokens."""
+    weights = tiny.random_weights(vocab_size=20, context_length=3, n_layer=1, n_head=1, n_embd=2)
+    tiny.write_huggingface(path.parent, weights, **settings)
+
+
+def write_unigram(path):
+    write_model(path)
+    pieces = ["<unk>", "</s>", "\u2581", "a", "b", "\u2581ab", "<0x0A>"]
+    spaces = {"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": "always", "split": True}
+    replace = {"type": "Replace", "pattern": {"Regex": " +"}, "content": " "}
+    strip = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
+    vocab = [[piece, -1.5] for piece in pieces]
+    parts = {
+        "added_tokens": [{"id": 1, "content": "</s>", "special": True}, ADDED | {"id": 7, "lstrip": True}],
+        "normalizer": {"type": "Sequence", "normalizers": [{"type": "NFKC"}, {"type": "Lowercase"}, replace]},
+        "pre_tokenizer": spaces,
+        "model": {"type": "Unigram", "vocab": vocab, "unk_id": 0, "byte_fallback": True},
+        "decoder": {"type": "Sequence", "decoders": [spaces, {"type": "ByteFallback"}, strip]},
+    }
+    path.write_text(json.dumps(parts))
+
+
+def write_word_list(path):
+    """BERT's vocabulary, and the settings that give its tokens their roles."""
+    write_model(path, eos_token_id=None)
+    roles = {
+        "bos_token": "[CLS]",
+        "eos_token": {"content": "[SEP]", "lstrip": False, "normalized": False},
+        "unk_token": "[UNK]",
+        "additional_special_tokens": ["</s>"],
+    }
+    path.with_name("vocab.txt").write_text("\n".join([*WORD_PIECES, ""]))
+    path.with_name("special_tokens_map.json").write_text(json.dumps(roles))
+    path.with_name("generation_config.json").write_text('{"bos_token_id": 2, "eos_token_id": [3, 0]}')
+
+
+def train_sentencepiece(folder):
+    """One rule of normalization keeps the model small, where the usual rules take 200 kB."""
+    from sentencepiece import SentencePieceTrainer
+
+    (rules := folder / "rules.tsv").write_text("41\t61\n")
+    SentencePieceTrainer.train(
+        sentence_iterator=iter(["ab abba ab ba bab"]),
+        model_writer=(model := io.BytesIO()),
+        model_type="bpe",
+        vocab_size=11,
+        user_defined_symbols=["bb"],
+        normalization_rule_tsv=str(rules),
+        num_threads=1,
+        minloglevel=2,
+    )
+    return model.getvalue()
+
+
+def write_sentencepiece(path):
+    write_model(path)
+    path.write_bytes(train_sentencepiece(path.parent))
+
+
+def write_meta(path):
+    write_model(path)
+    letters = dict(enumerate(sorted(set(TEXT))))
+    meta = {"vocab_size": len(letters), "itos": letters, "stoi": {letter: n for n, letter in letters.items()}}
+    path.write_bytes(pickle.dumps(meta, 4))
+
+
 def read_weights(path):
     return open_checkpoint(path).read()
 
@@ -101,6 +173,18 @@ def read_folder(path):
 def use_tokenizer(path):
     tokenizer = open_tokenizer(path.parent)
     return tokenizer.decode([tokenizer.eot_token, *tokenizer.encode("ab abba")])
+
+
+def use_model(path, named=False):
+    """All that a run asks of a model's tokenizer, which is its own unless the file is `named`."""
+    checkpoint = open_checkpoint(path.parent, open_tokenizer(path) if named else None)
+    config, own = checkpoint.config, checkpoint.tokenizer.checked()
+    for tokenizer in (own, own.reading_special):
+        ids = tokenizer.encode(TEXT, limit=config.vocab_size)
+        assert tokenizer.spans(TEXT, ids).shape == (len(ids), 2)
+        tokenizer.decode(ids)
+    spellings = [(own.token_bytes(token), own.opening_bytes(token)) for token in range(min(own.size, 30))]
+    return config, ids, spellings, own.fingerprint()
 
 
 def read_corpus(path, **layout):
@@ -195,6 +279,11 @@ SAMPLES = {
     "merges": Sample("tokenizer", "merges.txt", write_pair, use_tokenizer),
     "added tokens": Sample("tokenizer", "added_tokens.json", write_pair, use_tokenizer),
     "tokenizer settings": Sample("tokenizer", "tokenizer_config.json", write_pair, use_tokenizer),
+    "Unigram": Sample("vocabularies", "tokenizer.json", write_unigram, use_model),
+    "word list": Sample("vocabularies", "vocab.txt", write_word_list, use_model),
+    "characters": Sample("vocabularies", "meta.pkl", write_meta, partial(use_model, named=True)),
+    "special tokens": Sample("vocabularies", "special_tokens_map.json", write_word_list, use_model),
+    "generation config": Sample("vocabularies", "generation_config.json", write_word_list, use_model),
     "text": Sample("corpus", "a.txt", holding("One.\r\n\nTwo.\n"), read_corpus),
     "lines": Sample("corpus", "a.txt", holding("\ufeffOne.\r\n\nTwo.\n"), partial(read_corpus, kind="lines")),
     "JSON Lines": Sample(
@@ -216,6 +305,8 @@ SAMPLES = {
     "cache entry": Sample("cache", "entry", write_entry, read_entry),
     "cache index": Sample("cache", "index", write_entry_index, read_entry_index),
 }
+if find_spec("sentencepiece"):  # It has no wheel for musl, so the tests cannot require it.
+    SAMPLES["SentencePiece"] = Sample("vocabularies", "spiece.model", write_sentencepiece, use_model)
 
 
 def create(name, folder):
