@@ -32,12 +32,11 @@ class Vocabulary:
                 f"{self.name} has no tokenizer beside it, so only token ids work: pass tokenizer= "
                 f"(--tokenizer) a hub name such as gpt2, or the path of a {LLMC_FILENAME} or tokenizer.json"
             )
-        return tokenizer
+        return tokenizer.reading_special if self.reads_special else tokenizer
 
     def encode(self, text: str, subject: str) -> TokenIds:
         """The ids of a text, which messages call `subject`."""
-        tokenizer = self.tokenizer().reading_special if self.reads_special else self.tokenizer()
-        return tokenizer.encode_array(text, subject, self.config.vocab_size)
+        return self.tokenizer().encode_array(text, subject, self.config.vocab_size)
 
     def ids(self, name: str, value: object) -> list[int] | TokenIds:
         """The ids of the argument `name`, which is a text or is ids already."""

@@ -125,7 +125,8 @@ class Continuation:
             self.finished = len(self.tokens) == self._steps
             if tokenizer := self._decoder.tokenizer:
                 opens = self._opens_text and len(self.tokens) == 1
-                data = tokenizer.opening_bytes(token) if opens else tokenizer.token_bytes(token)
+                previous = self.tokens[-2] if len(self.tokens) > 1 else self.prompt[-1]
+                data = tokenizer.opening_bytes(token) if opens else tokenizer.bytes_after(previous, token)
         self._texts.append(self._gate.feed(data, final=self.finished))
         if self._gate.stopped:
             self.finished, self.finish_reason = True, "stop"

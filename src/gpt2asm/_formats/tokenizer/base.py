@@ -68,6 +68,10 @@ class Tokenizer(ABC):
         """Return what a token adds at the start of a text."""
         return self.token_bytes(token)
 
+    def bytes_after(self, previous: int, token: int) -> bytes:
+        """Return what a token adds to a text that ends with the token `previous`."""
+        return self.token_bytes(token)
+
     def decode(self, ids: Iterable[int]) -> str:
         """Return the text of some ids, with U+FFFD for bytes that are not UTF-8."""
         return b"".join(map(self.token_bytes, ids)).decode(errors="replace")

@@ -32,6 +32,8 @@ class LibraryTokenizer(Tokenizer):
     decoders: frozenset[str]  # The types of the steps that turn its tokens back into text.
 
     def decode(self, ids: Iterable[int]) -> str:
+        if self.decoders == {"ByteLevel"}:  # The library would spoil the accents of an added token.
+            return super().decode(ids)
         with _failures(InputError, f"{self.path} cannot decode these ids"):
             return str(self.backend.decode(list(ids), skip_special_tokens=False))
 
@@ -39,12 +41,23 @@ class LibraryTokenizer(Tokenizer):
         spelling = self.token_bytes(token)
         return spelling[1:] if spelling == b" " + self.decode([token]).encode() else spelling
 
+    def bytes_after(self, previous: int, token: int) -> bytes:
+        """Where a token marks the end of a word, the space is written only once another token follows."""
+        if "BPEDecoder" not in self.decoders:
+            return self.token_bytes(token)
+        return self.decode([previous, token]).removeprefix(self.decode([previous])).encode()
+
     def spans(self, text: str, ids: Sequence[int]) -> Integers:
         found = [
             np.array(self._run(text[each], "the text").offsets, np.int64).reshape(-1, 2) + each.start
             for each in self._slices(text, "the text")
         ]
-        spans: Integers = np.maximum.accumulate(np.concatenate(found))
+        spans: Integers = np.concatenate(found)
+        # The library gives a space that the tokenizer has put in the place of the character after it.
+        for row in np.flatnonzero(np.isin(ids, [each for each in set(ids) if self._spell(each) == b" "])):
+            if not text[slice(*spans[row])].isspace():
+                spans[row, 1] = spans[row, 0]
+        spans = np.maximum.accumulate(spans)
         return spans
 
     def fingerprint(self) -> bytes:
@@ -59,7 +72,7 @@ class LibraryTokenizer(Tokenizer):
         if (piece := self.backend.id_to_token(token)) is None:
             return b""
         if "ByteLevel" in self.decoders:
-            return unspell(piece)
+            return piece.encode() if piece in self.added or piece in self.special else unspell(piece)
         if "ByteFallback" in self.decoders and (byte := _BYTE.fullmatch(piece)):
             return bytes.fromhex(byte[1])
         letter, before, after = self._frame
@@ -81,8 +94,21 @@ class LibraryTokenizer(Tokenizer):
 
     @cached_property
     def _encoder(self) -> Any:
-        """A copy forgets that special tokens are ordinary text."""
-        return tokenizers.Tokenizer.from_str(self.backend.to_str()) if self.reads_special else self.backend
+        """The backend, or a copy of it that reads special tokens only if it should."""
+        if self.reads_special:  # A copy forgets that special tokens are ordinary text.
+            return tokenizers.Tokenizer.from_str(self.backend.to_str())
+        if not isinstance(self.backend.model, tokenizers.models.Unigram):
+            return self.backend
+        # Unigram finds any of its pieces in a text, so the special ones get a spelling that no text has.
+        parts = json.loads(self.backend.to_str())
+        pieces = parts["model"]["vocab"]
+        hidden = {token for token in self.special.values() if token < len(pieces)}
+        for token in hidden:
+            pieces[token][0] = f"\uffff{token}\uffff"
+        parts["added_tokens"] = [each for each in parts["added_tokens"] if each["id"] not in hidden]
+        copy = tokenizers.Tokenizer.from_str(json.dumps(parts))
+        copy.encode_special_tokens = True
+        return copy
 
     @cached_property
     def _frame(self) -> tuple[int, int, int]:

@@ -131,8 +131,9 @@ def _pipeline(path: Path, settings: Settings, named: bool) -> tuple[Pipeline, di
             f"{path}: its tokenizer_class, {settings.class_name:.60}, would not run it by its own rules. "
             "To do so, pass that file as tokenizer= (--tokenizer)"
         )
-    if is_gpt2s and "add_prefix_space" in values and kind not in _GENERIC[1:]:
-        pipeline["pre_tokenizer"]["add_prefix_space"] = bool(values["add_prefix_space"])
+    if is_gpt2s and kind not in _GENERIC[1:]:
+        in_file = kind not in _BYTE_LEVEL and pipeline["pre_tokenizer"].get("add_prefix_space")
+        pipeline["pre_tokenizer"]["add_prefix_space"] = bool(values.get("add_prefix_space", in_file))
     return pipeline, assumed
 
 
