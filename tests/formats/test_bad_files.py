@@ -144,6 +144,7 @@ def cases():
         yield "safetensors", fault, header(json.dumps(entries)), "plain tensor|damaged"
     yield "vocab", "huge id", setting(a=10**12), "count up from 0"
     yield "added tokens", "fraction", setting(a=0.0), "whole number"
+    yield "Unigram", "long token", swap(b'"b"', b'"%s"' % (b"b" * 500_000)), "longer than 512 characters"
     yield "CSV", "cells", holding(b"n,text\n1,a,b\n"), "found 3 cells"
     yield "CSV", "quote as separator", holding(b'sep="\nn,text\n'), "no field"
 

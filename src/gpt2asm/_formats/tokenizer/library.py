@@ -22,6 +22,9 @@ from gpt2asm._formats.tokenizer.slicing import slices
 
 _BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 _AROUND_A_CUT = 300  # These many characters on each side show whether a cut changes any id.
+# The library frees a Unigram vocabulary with a nested call for each byte of a token, so a token of very many
+# characters overflows the stack. SentencePiece learns none longer than this.
+_LONGEST_PIECE = 512
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -132,6 +135,8 @@ def build(pipeline: Mapping[str, Any], whole: Iterable[Mapping[str, Any]], **fie
     ids = model["vocab"].values() if isinstance(model["vocab"], dict) else [len(model["vocab"]) - 1]
     if not all(type(token) is int and 0 <= token < DIMENSIONS["vocab_size"] for token in ids):
         raise FormatError(f"{path}: expected a vocabulary whose ids count up from 0, to the limit at most")
+    if isinstance(model["vocab"], list) and any(len(piece) > _LONGEST_PIECE for piece, _ in model["vocab"]):
+        raise FormatError(f"{path}: it has a token that is longer than {_LONGEST_PIECE} characters")
     with _failures(FormatError, f"{path}: the tokenizers library refuses it"):
         backend = tokenizers.Tokenizer.from_str(json.dumps(parts | {"model": model, "decoder": decoder}))
         backend.add_tokens([tokenizers.AddedToken(**token) for token in whole])
