@@ -156,3 +156,11 @@ def test_an_unreadable_tokenizer_never_stops_token_ids(tmp_path, weights, name, 
         assert (len(run.tokens), run.text) == (3, None)
         with pytest.raises(FormatError, match=name):
             model.encode("rain")
+
+
+def test_an_added_token_that_is_also_a_bytes_letter_leaves_that_byte_alone(tmp_path):
+    saved = Saved("normalizing", tmp_path)
+    token = LIBRARY["normalizing"]().token_to_id("é")  # It stands for 0xE9, with which 鬱 starts.
+    (tmp_path / "added_tokens.json").write_text(f'{{"é": {token}}}', "utf-8")
+    with saved.load() as model:
+        assert model.decode(model.encode("鬱")) == "鬱"

@@ -75,7 +75,8 @@ class LibraryTokenizer(Tokenizer):
         if (piece := self.backend.id_to_token(token)) is None:
             return b""
         if "ByteLevel" in self.decoders:
-            return piece.encode() if piece in self.added or piece in self.special else unspell(piece)
+            is_added = self.backend.model.id_to_token(token) is None  # Those are spelt as plain text.
+            return piece.encode() if is_added else unspell(piece)
         if "ByteFallback" in self.decoders and (byte := _BYTE.fullmatch(piece)):
             return bytes.fromhex(byte[1])
         letter, before, after = self._frame
