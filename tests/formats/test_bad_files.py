@@ -145,6 +145,12 @@ def cases():
     yield "vocab", "huge id", setting(a=10**12), "count up from 0"
     yield "added tokens", "fraction", setting(a=0.0), "whole number"
     yield "Unigram", "long token", swap(b'"b"', b'"%s"' % (b"b" * 500_000)), "longer than 512 characters"
+    table = {"type": "Precompiled", "precompiled_charsmap": "////////"}  # It claims to have 4 GB.
+    for fault, step in {"table": table, "inner table": {"type": "Sequence", "normalizers": [table]}}.items():
+        yield "Unigram", fault, setting(normalizer=step), "precompiled_charsmap is truncated"
+    if "SentencePiece" in SAMPLES:
+        huge = swap(struct.pack("<I", 1024), b"\xff" * 4)
+        yield "SentencePiece", "table", huge, "precompiled_charsmap is truncated"
     yield "CSV", "cells", holding(b"n,text\n1,a,b\n"), "found 3 cells"
     yield "CSV", "quote as separator", holding(b'sep="\nn,text\n'), "no field"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -138,6 +139,8 @@ def build(pipeline: Mapping[str, Any], whole: Iterable[Mapping[str, Any]], **fie
         raise FormatError(f"{path}: expected a vocabulary whose ids count up from 0, to the limit at most")
     if isinstance(model["vocab"], list) and any(len(piece) > _LONGEST_PIECE for piece, _ in model["vocab"]):
         raise FormatError(f"{path}: it has a token that is longer than {_LONGEST_PIECE} characters")
+    if _overstates_its_table(parts["normalizer"]):
+        raise FormatError(f"{path}: its normalizer's precompiled_charsmap is truncated or damaged")
     with _failures(FormatError, f"{path}: the tokenizers library refuses it"):
         backend = tokenizers.Tokenizer.from_str(json.dumps(parts | {"model": model, "decoder": decoder}))
         backend.add_tokens([tokenizers.AddedToken(**token) for token in whole])
@@ -155,6 +158,17 @@ def step_types(step: Mapping[str, Any] | None) -> Iterator[str]:
         yield step.get("type", "")
         for inner in step.get("decoders") or step.get("pretokenizers") or ():
             yield from step_types(inner)
+
+
+def _overstates_its_table(normalizer: Mapping[str, Any] | None) -> bool:
+    """SentencePiece's table starts with a size. The library aborts if it cannot have that much memory."""
+    if not normalizer:
+        return False
+    table = normalizer.get("precompiled_charsmap") or ""
+    stated = int.from_bytes(base64.b64decode(table[:8])[:4], "little")
+    return stated > len(table) * 3 // 4 or any(
+        map(_overstates_its_table, normalizer.get("normalizers") or ())
+    )
 
 
 @contextmanager
