@@ -11,7 +11,7 @@ from gpt2asm._base.errors import InputError
 from gpt2asm._base.files import expand_home
 from gpt2asm._base.public import public
 from gpt2asm._dispatch import Settings, backend_for
-from gpt2asm._engine import Engine, Runtime
+from gpt2asm._engine import Engine, PackedModel, Runtime
 from gpt2asm._engine.recipe import PRECISIONS
 from gpt2asm._formats import hub, open_checkpoint
 from gpt2asm._formats.tokenizer import open_tokenizer
@@ -32,6 +32,7 @@ def load(
     threads: int | None = None,
     backend: str | None = None,
     calibration: hub.Source | None = None,
+    draft: str | None = None,
 ) -> Model:
     """Load an llm.c `.bin`, a nanoGPT checkpoint, a Hugging Face folder or weights file, or a hub name.
 
@@ -41,9 +42,11 @@ def load(
 
     The first int8 load calibrates on a built-in text, or on `calibration`: a text or an llm.c token file.
     `amx` and `amx16` are fp32 and wide fp16 on Apple's AMX. Without it, they warn and give the same bits.
+
+    With `draft="int8"` or GPT2A_DRAFT, an int8 copy guesses ahead, so that the same text comes sooner.
     """
     # A pickle keeps these as they were given, so that the machine that loads it applies its own defaults.
-    given: dict[str, Any] = {"precision": precision, "threads": threads, "backend": backend}
+    given: dict[str, Any] = {"precision": precision, "threads": threads, "backend": backend, "draft": draft}
     return open_model(source, Settings.of(**given), tokenizer, calibration, **given)
 
 
@@ -56,15 +59,19 @@ def open_model(
 ) -> Model:
     """Load a model with settings that are complete. Unpickling it passes `given` to `load`."""
     precision = settings.precision
-    calibrates = PRECISIONS[precision].quantised
-    if calibration is not None and not calibrates:
+    if calibration is not None and not PRECISIONS[settings.draft or precision].quantised:
         raise InputError(f"calibration is only for int8, but the precision is {precision}")
     backend = backend_for(settings)
     chosen = None if tokenizer is None else open_tokenizer(tokenizer)
     checkpoint = open_checkpoint(_anchor(source), chosen)
-    tokens = choose_calibration(calibration, checkpoint) if calibrates else None
-    packed = packed_model(checkpoint, precision, backend, settings.threads, tokens)
+
+    def pack(precision: str) -> PackedModel:
+        tokens = choose_calibration(calibration, checkpoint) if PRECISIONS[precision].quantised else None
+        return packed_model(checkpoint, precision, backend, settings.threads, tokens)
+
+    packed, packed_draft = pack(precision), pack(settings.draft) if settings.draft else None
     engine = Engine(packed, Runtime(backend, settings.threads))
+    draft = Engine(packed_draft, engine.runtime) if packed_draft else None
     own_text = None if calibration is None else expand_home(os.fspath(calibration)).absolute()
     load_again = functools.partial(
         load,
@@ -76,7 +83,7 @@ def open_model(
     vocabulary = Vocabulary(
         checkpoint.name, checkpoint.config, checkpoint.tokenizer, checkpoint.markers.endings
     )
-    return Model(engine, vocabulary, load_again, filter(None, [*checkpoint.files, own_text]))
+    return Model(engine, draft, vocabulary, load_again, filter(None, [*checkpoint.files, own_text]))
 
 
 def _anchor(source: hub.Source) -> Path | str:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tiktoken  # noqa: F401  # a child that was forked during another thread's import of it would hang
 
-from gpt2asm._base.arguments import integer, is_series, listed, token_ids, unexpected
+from gpt2asm._base.arguments import flag, integer, is_series, listed, token_ids, unexpected
 from gpt2asm._base.errors import InputError
 from gpt2asm._base.weights import Config, Floats
 from gpt2asm._engine import Engine, Piece
@@ -19,7 +20,12 @@ from gpt2asm._engine.rows import Ids
 from gpt2asm._formats import Checkpoint
 from gpt2asm._formats.tokenizer import Tokenizer
 from gpt2asm._formats.vocabulary import Vocabulary
-from gpt2asm._generation.loop import Continuation, Decoder
+from gpt2asm._generation.chooser import Chooser
+from gpt2asm._generation.continuation import Continuation
+from gpt2asm._generation.drafting import Draft
+from gpt2asm._generation.loop import Decoder
+from gpt2asm._generation.penalties import Penalties
+from gpt2asm._generation.prefixes import Keeper
 from gpt2asm._generation.result import Generation
 from gpt2asm._generation.sampling import Sampling, choose_seed
 from gpt2asm._generation.stopping import Stopping
@@ -32,19 +38,28 @@ from gpt2asm._scoring.texts import Parts, join, several
 os.register_at_fork(after_in_child=lambda: renew_property_locks(Checkpoint, Tokenizer))
 
 
+class _Running(NamedTuple):
+    """All that closing a model frees."""
+
+    keeper: Keeper
+    draft: Draft | None
+
+
 class Model:
     """A GPT-2 model, from `gpt2asm.load`. Threads may share one; their calls take turns."""
 
     def __init__(
         self,
         engine: Engine,
+        draft: Engine | None,
         vocabulary: Vocabulary,
         load_again: Callable[[], Model],
         files: Iterable[Path],
     ) -> None:
         self._load_again = load_again
         self._files = tuple(files)
-        self._running: Engine | None = engine
+        self._running: _Running | None = _Running(Keeper(engine), Draft(draft) if draft else None)
+        self._draft = draft.precision if draft else None
         self._vocabulary = vocabulary
         self._config = vocabulary.config
         self._precision = engine.precision
@@ -60,6 +75,11 @@ class Model:
     def precision(self) -> str:
         """The arithmetic that it runs in."""
         return self._precision
+
+    @property
+    def draft(self) -> str | None:
+        """The precision of the copy that guesses ahead in generation, if it has one."""
+        return self._draft
 
     @property
     def backend(self) -> str:
@@ -234,18 +254,25 @@ class Model:
         stop: str | Iterable[str] = (),
         stop_at_eot: bool = True,
         special_tokens: bool = False,
+        min_p: float | None = None,
+        repetition_penalty: float = 1.0,
+        no_repeat_ngram_size: int = 0,
+        banned: str | Iterable[int | str] = (),
+        logprobs: bool = False,
     ) -> Generation:
         """Continue a prompt, or the start token if it is empty. Temperature 0 is greedy.
 
         The text ends just before the first of the `stop` strings. In fp32 and int8, a seed gives the same
-        text on every machine.
+        text on every machine. `min_p` and the two controls of repetition are as in transformers. `banned` has
+        ids that are never drawn, and strings that the new text never holds.
         """
-        sampling, stopping = (
-            Sampling.of(temperature, top_k, top_p),
+        decoder = self._decoder(
+            Sampling.of(temperature, top_k, top_p, min_p),
+            Penalties.of(repetition_penalty, no_repeat_ngram_size, banned),
             Stopping.of(max_tokens, stop, stop_at_eot),
+            special_tokens,
         )
-        decoder = self._decoder(sampling, stopping, special_tokens)
-        return decoder.finish([_continuation(decoder, prompt, seed)])[0]
+        return self._finish(decoder, [_continuation(decoder, prompt, seed)], logprobs)[0]
 
     @in_default_mode
     def generate_many(
@@ -260,22 +287,28 @@ class Model:
         stop: str | Iterable[str] = (),
         stop_at_eot: bool = True,
         special_tokens: bool = False,
+        min_p: float | None = None,
+        repetition_penalty: float = 1.0,
+        no_repeat_ngram_size: int = 0,
+        banned: str | Iterable[int | str] = (),
+        logprobs: bool = False,
     ) -> list[Generation]:
         """Continue several prompts together, which is faster. Item i equals `generate` with `seed + i`."""
-        sampling, stopping = (
-            Sampling.of(temperature, top_k, top_p),
+        decoder = self._decoder(
+            Sampling.of(temperature, top_k, top_p, min_p),
+            Penalties.of(repetition_penalty, no_repeat_ngram_size, banned),
             Stopping.of(max_tokens, stop, stop_at_eot),
+            special_tokens,
         )
         prompts = several("prompts", prompts, "a list of prompts")
-        decoder, first = self._decoder(sampling, stopping, special_tokens), choose_seed(seed)
-        ids = partial(_ids, decoder.vocabulary)
+        first, ids = choose_seed(seed), partial(_ids, decoder.vocabulary)
         # Ids are copied as they come, since an iterator may reuse its buffer. Texts can wait.
         given = (p if isinstance(p, str) else ids(f"prompts[{i}]", p) for i, p in enumerate(prompts))
         continuations = [
-            Continuation(decoder, f"prompts[{i}]", ids(f"prompts[{i}]", prompt), choose_seed(first + i))
+            decoder.begin(f"prompts[{i}]", ids(f"prompts[{i}]", prompt), choose_seed(first + i))
             for i, prompt in enumerate(listed("prompts", given))
         ]
-        return decoder.finish(continuations)
+        return self._finish(decoder, continuations, logprobs)
 
     @in_default_mode
     def stream(
@@ -290,17 +323,23 @@ class Model:
         stop: str | Iterable[str] = (),
         stop_at_eot: bool = True,
         special_tokens: bool = False,
+        min_p: float | None = None,
+        repetition_penalty: float = 1.0,
+        no_repeat_ngram_size: int = 0,
+        banned: str | Iterable[int | str] = (),
     ) -> Generator[str, None, Generation]:
         """Yield the text of `generate` as it comes, never with part of a character or of a stop string.
 
         The generator's return value is the Generation.
         """
-        sampling, stopping = (
-            Sampling.of(temperature, top_k, top_p),
+        decoder = self._decoder(
+            Sampling.of(temperature, top_k, top_p, min_p),
+            Penalties.of(repetition_penalty, no_repeat_ngram_size, banned),
             Stopping.of(max_tokens, stop, stop_at_eot),
+            special_tokens,
         )
-        decoder = self._decoder(sampling, stopping, special_tokens, needs_text=True)
-        return each_in_default_mode(_continuation(decoder, prompt, seed).texts())
+        decoder.vocabulary.tokenizer()  # This says so if there is none.
+        return each_in_default_mode(decoder.texts(_continuation(decoder, prompt, seed)))
 
     @in_default_mode
     def stream_tokens(
@@ -315,19 +354,24 @@ class Model:
         stop: str | Iterable[str] = (),
         stop_at_eot: bool = True,
         special_tokens: bool = False,
+        min_p: float | None = None,
+        repetition_penalty: float = 1.0,
+        no_repeat_ngram_size: int = 0,
+        banned: str | Iterable[int | str] = (),
     ) -> Generator[int, None, Generation]:
         """Like `stream`, but yield each id as it is drawn. It needs no tokenizer."""
-        sampling, stopping = (
-            Sampling.of(temperature, top_k, top_p),
+        decoder = self._decoder(
+            Sampling.of(temperature, top_k, top_p, min_p),
+            Penalties.of(repetition_penalty, no_repeat_ngram_size, banned),
             Stopping.of(max_tokens, stop, stop_at_eot),
+            special_tokens,
         )
-        decoder = self._decoder(sampling, stopping, special_tokens)
-        return each_in_default_mode(_continuation(decoder, prompt, seed).ids())
+        return each_in_default_mode(decoder.ids(_continuation(decoder, prompt, seed)))
 
     def close(self) -> None:
         """Stop the threads and free the weights. Closing twice is harmless."""
-        if engine := self._running:
-            engine.runtime.close()
+        if running := self._running:
+            running.keeper.engine.runtime.close()
             self._running = None
 
     def __enter__(self) -> Model:
@@ -344,10 +388,13 @@ class Model:
         state = f"{self.precision}, {self.backend}, threads={self.threads}" if self._running else "closed"
         return f"<gpt2asm.Model {self._vocabulary.name}: {state}>"
 
-    def _engine(self) -> Engine:
-        if (engine := self._running) is None:
+    def _open(self) -> _Running:
+        if (running := self._running) is None:
             raise InputError("the model is closed")
-        return engine
+        return running
+
+    def _engine(self) -> Engine:
+        return self._open().keeper.engine
 
     def _reading(self, special_tokens: bool = False) -> Vocabulary:
         self._engine()
@@ -357,11 +404,20 @@ class Model:
         return Scorer(self._engine(), self._reading(special_tokens), **options)
 
     def _decoder(
-        self, sampling: Sampling, stopping: Stopping, special_tokens: bool, *, needs_text: bool = False
+        self, sampling: Sampling, penalties: Penalties, stopping: Stopping, special_tokens: bool
     ) -> Decoder:
         vocabulary = self._reading(special_tokens)
-        tokenizer = vocabulary.tokenizer() if needs_text or stopping.stop else vocabulary.own.get()
-        return Decoder(self._engine(), vocabulary, tokenizer, sampling, stopping)
+        if stopping.stop:
+            vocabulary.tokenizer()  # This says so if there is none.
+        return Decoder(*self._open(), vocabulary, Chooser(sampling, penalties, vocabulary), stopping)
+
+    def _finish(self, decoder: Decoder, runs: list[Continuation], logprobs: bool) -> list[Generation]:
+        """Log-probabilities come from scoring the results, which gives the same bits in one pass."""
+        wanted, results = flag("logprobs", logprobs), decoder.finish(runs)
+        if not wanted:
+            return results
+        scores = self.score_many((run.prompt, run.tokens) for run in runs)
+        return [replace(each, logprobs=next(scores).logprobs.tolist()) for each in results]
 
 
 def _ids(vocabulary: Vocabulary, name: str, value: Text) -> list[int]:
@@ -370,4 +426,4 @@ def _ids(vocabulary: Vocabulary, name: str, value: Text) -> list[int]:
 
 
 def _continuation(decoder: Decoder, prompt: str | Ids, seed: int | None) -> Continuation:
-    return Continuation(decoder, "the prompt", _ids(decoder.vocabulary, "prompt", prompt), choose_seed(seed))
+    return decoder.begin("the prompt", _ids(decoder.vocabulary, "prompt", prompt), choose_seed(seed))

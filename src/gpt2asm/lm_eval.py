@@ -28,16 +28,14 @@ __all__ = ["HarnessModel"]
 
 _PROMPTS_AT_ONCE = 32
 _MAX_GEN_TOKS = 256
+_AS_THEY_ARE = "min_p", "repetition_penalty", "no_repeat_ngram_size"
 
 # These are the generation settings of transformers that gpt2asm lacks, with the values that turn them off.
 _OFF: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(["num_beams", "num_beam_groups", "num_return_sequences", "length_penalty"], (1,)),
-    **dict.fromkeys(
-        ["repetition_penalty", "encoder_repetition_penalty", "guidance_scale", "typical_p"], (1,)
-    ),
-    **dict.fromkeys(["min_length", "min_new_tokens", "min_p", "epsilon_cutoff", "eta_cutoff"], (0,)),
-    **dict.fromkeys(["no_repeat_ngram_size", "encoder_no_repeat_ngram_size"], (0,)),
-    **dict.fromkeys(["diversity_penalty", "penalty_alpha"], (0,)),
+    **dict.fromkeys(["encoder_repetition_penalty", "guidance_scale", "typical_p"], (1,)),
+    **dict.fromkeys(["min_length", "min_new_tokens", "epsilon_cutoff", "eta_cutoff"], (0,)),
+    **dict.fromkeys(["encoder_no_repeat_ngram_size", "diversity_penalty", "penalty_alpha"], (0,)),
     **dict.fromkeys(["early_stopping", "renormalize_logits", "remove_invalid_values"], (False,)),
     **dict.fromkeys(["token_healing", "low_memory", "use_mtp", "return_dict_in_generate"], (False,)),
     **dict.fromkeys(
@@ -149,6 +147,7 @@ def _generation_options(settings: dict[str, Any]) -> dict[str, Any]:
         "top_k": rest.pop("top_k", None) or None,  # transformers takes 0 as no limit
         "top_p": rest.pop("top_p", None),
     }
+    options |= {name: rest.pop(name) for name in _AS_THEY_ARE if name in rest}
     if rest:
         raise InputError(f"gpt2asm has no generation setting {min(rest)}")
     return options

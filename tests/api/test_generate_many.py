@@ -62,7 +62,7 @@ def test_prompts_may_outgrow_a_pass_and_a_batch(model, passes):
 def test_long_generations_make_smaller_batches(tmp_path, passes):
     path = tiny.write_llmc(tmp_path / "long.bin", tiny.random_weights(context_length=512, n_layer=1))
     with gpt2asm.load(path, threads=1) as model:
-        model.generate_many([[1] * 510] * 9, stop_at_eot=False)
+        model.generate_many([[first] * 510 for first in range(9)], stop_at_eot=False)
     assert set(passes) == {(8, 4096), (1, 512)}
 
 

@@ -125,10 +125,19 @@ def test_settings_that_are_off_change_nothing(folder, do_sample):
 
 def test_settings_that_are_on_are_refused_by_name(folder):
     model = HarnessModel(folder / "model")
-    on = {"repetition_penalty": 1.2, "min_new_tokens": 1, "typical_p": 0, "suppress_tokens": [0]}
+    on = {"length_penalty": 1.2, "min_new_tokens": 1, "typical_p": 0, "suppress_tokens": [0]}
     for name, value in (on | {"forced_eos_token_id": 0, "token_healing": True, "num_beam": 1}).items():
         with pytest.raises(gpt2asm.Error, match=f"setting {name}$"):
             generated(model, num_beams=1, **{name: value})
+
+
+def test_the_controls_of_repetition_are_passed_on(folder):
+    model = HarnessModel(folder / "model")
+    assert (
+        generated(model, repetition_penalty=0.01)
+        != generated(model, repetition_penalty=1.0)
+        == generated(model)
+    )
 
 
 def test_the_command_line_knows_the_model(folder):

@@ -40,8 +40,8 @@ def add_tokenizer_option(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--tokenizer", help="a path or a hub name (default: the one beside the weights)")
 
 
-def add_model_options(parser: argparse.ArgumentParser) -> None:
-    """Add the options that `load_model` reads."""
+def add_model_options(parser: argparse.ArgumentParser) -> argparse._ActionsContainer:
+    """Add the options that `load_model` reads, and return their group."""
     group = parser.add_argument_group("model")
     group.add_argument(
         "-m",
@@ -58,9 +58,10 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
         help="for int8, a text or an llm.c token file (default: a built-in text)",
     )
     group.add_argument("--threads", type=int, metavar="N", help="(default: one for each physical core)")
+    return group
 
 
-def load_model(options: argparse.Namespace) -> gpt2asm.Model:
+def load_model(options: argparse.Namespace, draft: str | None = None) -> gpt2asm.Model:
     """Load the model that the options name."""
     return gpt2asm.load(
         options.model,
@@ -68,6 +69,7 @@ def load_model(options: argparse.Namespace) -> gpt2asm.Model:
         precision=options.precision,
         threads=options.threads,
         calibration=options.calibration,
+        draft=draft,
     )
 
 

@@ -7,11 +7,13 @@ import re
 from dataclasses import dataclass
 
 from gpt2asm._base.arguments import integer, unexpected
+from gpt2asm._base.errors import InputError
 from gpt2asm._engine.backends import amx_backend
 from gpt2asm._engine.recipe import PRECISIONS
 from gpt2asm._host import cpu
 
 _MOST_THREADS = 1024
+_DRAFT, _DRAFTED = "int8", ("fp32", "fp16")
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,12 @@ class Settings:
     backend: str | None = None  # The name of a backend that is forced.
     amx_mix: int = 0  # The percentage of amx16's channels that NEON takes.
     amx_background: int = 0  # The percentage of AMX's work that is offered to the efficiency cores.
+    draft: str | None = None  # The precision of a copy that guesses ahead in generation.
 
     @classmethod
-    def of(cls, precision: str | None, threads: int | None, backend: str | None) -> Settings:
+    def of(
+        cls, precision: str | None, threads: int | None, backend: str | None, draft: str | None = None
+    ) -> Settings:
         """Check a caller's arguments, and fill in those that are None."""
         chosen = chosen_precision(precision)
         return cls(
@@ -34,6 +39,7 @@ class Settings:
             chosen_backend(backend),
             _percentage("GPT2A_AMX_MIX") if chosen == "amx16" else 0,
             _percentage("GPT2A_AMX_E") if chosen in amx_backend().schemes else 0,
+            _chosen_draft(draft, chosen),
         )
 
 
@@ -63,6 +69,16 @@ def chosen_backend(argument: str | None = None) -> str | None:
     if value is not None and not isinstance(value, str):
         raise unexpected(name, "a backend's name", value)
     return value
+
+
+def _chosen_draft(argument: str | None, precision: str) -> str | None:
+    """The variable applies only to the precisions that can have a draft, since it changes no result."""
+    name, value = _chosen("draft", argument)
+    if value is not None and not (isinstance(value, str) and value == _DRAFT):
+        raise unexpected(name, f'"{_DRAFT}"', value)
+    if argument and precision not in _DRAFTED:
+        raise InputError(f"a draft is only for {' and '.join(_DRAFTED)}, but the precision is {precision}")
+    return _DRAFT if value and precision in _DRAFTED else None
 
 
 def _percentage(variable: str) -> int:

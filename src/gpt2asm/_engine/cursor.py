@@ -19,6 +19,7 @@ class Draws(NamedTuple):
     temperature: float = 1.0  # At 0 the likeliest id is taken.
     prune: Callable[[Floats], None] | None = None  # It may zero some of the weights, (picks, ids).
     ids: int | None = None  # Only this many of the vocabulary take part, or else all of it.
+    penalise: Callable[[Floats], None] | None = None  # It may change the logits first, (picks, vocabulary).
 
 
 def sample(
@@ -88,6 +89,9 @@ def _prepare(
 ) -> Plan:
     engine.prepare(pieces, picks, cache)
     engine.work.aim_sampler(len(picks), draws.temperature, draws.ids)
+    if draws.penalise:  # A penalty depends on a logit's sign, so a centred head must get its offset back.
+        engine.work.aim_logits(engine.work.sampled_rows)
+        return engine.plan("logits")
     return engine.plan("sample" if draws.temperature and not draws.prune else "weigh")
 
 
@@ -96,8 +100,12 @@ def _draw(engine: Engine, plan: Plan, count: int, coins: Iterable[float], draws:
     for row, coin in enumerate(coins):
         work.coin_view[row] = coin
     engine.runtime.run(plan)
-    if draws.prune and draws.temperature:
-        draws.prune(work.sampled_rows[:count, : work.sampler.ids])
+    if draws.penalise:
+        draws.penalise(work.sampled_rows[:count, : engine.config.vocab_size])
+        engine.runtime.run(engine.plan("weigh alone"))
+    if draws.temperature and (draws.prune or draws.penalise):
+        if draws.prune:
+            draws.prune(work.sampled_rows[:count, : work.sampler.ids])
         engine.runtime.run(engine.plan("draw"))
     tokens: list[int] = work.token_view[:count].tolist()
     return tokens

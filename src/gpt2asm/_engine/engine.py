@@ -190,6 +190,7 @@ class Engine:
             "measure": chain(write.final_norm(), write.loss(self._meter)),
             "weigh": chain(whole, write.sampling_logits(), write.sampler("weigh")),
             "sample": chain(whole, write.sampling_logits(), write.sampler("weigh", "draw")),
+            "weigh alone": write.sampler("weigh"),
             "draw": write.sampler("draw"),
         }
         return list(jobs[job])

@@ -1,4 +1,4 @@
-"""What a draw needs besides the engine's running sum: its seed, and the ids that top-k and top-p keep."""
+"""What a draw needs besides the engine's running sum: its seed, and the ids that it may choose from."""
 
 from __future__ import annotations
 
@@ -25,28 +25,33 @@ class Sampling:
     temperature: float
     top_k: int | None
     top_p: float | None
+    min_p: float | None
 
     @classmethod
-    def of(cls, temperature: float, top_k: int | None, top_p: float | None) -> Sampling:
+    def of(
+        cls, temperature: float, top_k: int | None, top_p: float | None, min_p: float | None = None
+    ) -> Sampling:
         """Check a caller's arguments."""
         if top_k is not None:
             top_k = integer("top_k", top_k, 1)
         if top_p is not None and not 0 < (top_p := real("top_p", top_p)) <= 1:
             raise unexpected("top_p", "more than 0 and at most 1", top_p)
+        if min_p is not None and (min_p := real("min_p", min_p)) > 1:
+            raise unexpected("min_p", "0 to 1", min_p)
         if (temperature := real("temperature", temperature)) > _HOTTEST:
             raise unexpected("temperature", f"0 to {_HOTTEST}", temperature)
         if top_k == 1:  # greedy, even where the two best weights round to a tie
             temperature = 0
-        return cls(temperature, top_k, None if top_p == 1 else top_p)
+        return cls(temperature, top_k, None if top_p == 1 else top_p, min_p or None)
 
     @property
     def prunes(self) -> bool:
         """Whether `prune` has anything to do."""
-        return self.top_k is not None or self.top_p is not None
+        return bool(self.top_k or self.top_p or self.min_p)
 
     def prune(self, weights: Floats) -> None:
-        """In each row of (rows, vocabulary), zero what top-k and then top-p drop. Ties go to low ids."""
-        for row in weights:
+        """In each row of (rows, vocabulary), zero what top-k, top-p and min-p drop. Ties go to low ids."""
+        for row in weights if self.top_k or self.top_p else ():
             count = min(self.top_k or len(row), len(row))
             largest = row if count == len(row) else np.partition(row, -count)[-count:]
             largest = np.sort(largest)[::-1]
@@ -57,3 +62,5 @@ class Sampling:
             tied_places = count - np.count_nonzero(row > least)
             row[np.flatnonzero(row == least)[tied_places:]] = 0
             row *= row >= least
+        if self.min_p:
+            weights *= weights >= np.float32(self.min_p) * weights.max(axis=1, keepdims=True)

@@ -87,9 +87,14 @@ class Tokenizer(ABC):
         return np.stack([begun[:-1] - 1, (begun - ~inside_character[edges])[1:]], axis=1)
 
     @cached_property
+    def spellings(self) -> list[bytes]:
+        """The `token_bytes` of every id."""
+        return [self._spell(token) for token in range(self.size)]
+
+    @cached_property
     def spaced(self) -> NDArray[np.bool_]:
         """Whether each token starts with a space."""
-        return np.array([self._spell(token)[:1] == b" " for token in range(self.size)])
+        return np.array([spelling[:1] == b" " for spelling in self.spellings])
 
     def is_word_piece(self, token: int) -> bool:
         """Whether an id is an ordinary part of words, which therefore cannot start or end a text."""

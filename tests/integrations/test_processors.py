@@ -1,0 +1,42 @@
+"""The penalties and min-p keep the ids that transformers' processors keep, on the same logits."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from gpt2asm._generation.penalties import Penaliser, Penalties
+from gpt2asm._generation.sampling import Sampling
+
+SIZE = 40
+
+
+@pytest.mark.parametrize("seed", range(300))
+def test_the_same_ids_are_kept(seed):
+    draw = np.random.default_rng(seed)
+    logits, ids = (
+        3 * draw.standard_normal(SIZE, np.float32),
+        draw.integers(0, 5, draw.integers(1, 30)).tolist(),
+    )
+    penalty, size, temperature = draw.uniform(0.5, 2), int(draw.integers(1, 5)), draw.uniform(0.5, 2)
+    top_k, top_p, min_p = int(draw.integers(2, SIZE)), draw.uniform(0.8, 1), draw.uniform(0, 0.3)
+    processors = [
+        transformers.RepetitionPenaltyLogitsProcessor(penalty),
+        transformers.NoRepeatNGramLogitsProcessor(size),
+        transformers.TemperatureLogitsWarper(temperature),
+        transformers.TopKLogitsWarper(top_k),
+        transformers.TopPLogitsWarper(top_p),
+        transformers.MinPLogitsWarper(min_p),
+    ]
+    stages = [torch.tensor(logits)[None]]
+    for processor in processors:
+        stages.append(processor(torch.tensor([ids]), stages[-1]))
+
+    vocabulary = SimpleNamespace(config=SimpleNamespace(vocab_size=SIZE))
+    Penaliser(Penalties.of(penalty, size, ()), vocabulary).apply(logits, ids[:3], ids[3:])
+    assert np.array_equal(logits, stages[2][0])
+    weights = np.exp((logits - logits.max()) / temperature)[None]
+    Sampling.of(temperature, top_k, top_p, min_p).prune(weights)
+    assert np.array_equal(weights > 0, stages[-1].isfinite())
