@@ -156,6 +156,12 @@ def test_a_damaged_generation_config_is_only_a_warning(folder):
         assert open_checkpoint(folder(eos_token_id=258)).config.eot_token == 258
 
 
+@pytest.mark.parametrize("token", [258.0, "258", ["</s>"]])
+def test_an_id_that_is_no_whole_number_is_named(folder, token):
+    with pytest.warns(UserWarning, match="a whole number for eos_token_id"):
+        assert open_checkpoint(folder(eos_token_id=token)).config.eot_token is None
+
+
 def test_converting_says_what_llmc_cannot_hold(folder, tmp_path_factory, capsys):
     out = str(tmp_path_factory.mktemp("out") / "model.bin")
     assert main(["convert", str(folder()), out]) == 1

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from gpt2asm._base.arguments import brief
+from gpt2asm._base.errors import hint
 from gpt2asm._formats.tokenizer import GPT2_EOT, OwnTokenizer, default_eot
 
 
@@ -45,5 +47,7 @@ def find_markers(size: int, own: OwnTokenizer, configs: Sequence[Mapping[str, An
 
 def _listed(configs: Sequence[Mapping[str, Any]], name: str) -> list[int]:
     values = (config.get(name) for config in configs)
-    tokens = (token for value in values for token in (value if isinstance(value, list) else [value]))
+    tokens = [token for value in values for token in (value if isinstance(value, list) else [value])]
+    if odd := [token for token in tokens if token is not None and type(token) is not int]:
+        hint(f"expected a whole number for {name}, found {brief(odd[0])}; carrying on without it")
     return [token for token in tokens if type(token) is int]
