@@ -20,8 +20,8 @@ PROJECT = tomli.loads((ROOT / "pyproject.toml").read_text())
 
 
 def lower_bound(requirement: str) -> tuple[str, str]:
-    """Split `NAME>=VERSION` in two, without any marker after it."""
-    match = re.fullmatch(r"([\w.-]*)>=([\d.]+)(;.*)?", requirement)
+    """Split `NAME>=VERSION` in two, without any upper bound or marker after it."""
+    match = re.fullmatch(r"([\w.-]*)>=([\d.]+)([,;].*)?", requirement)
     if not match:
         sys.exit(f"pyproject.toml must give {requirement} as NAME>=VERSION, so that its bound can be tested")
     return match[1], match[2]
