@@ -8,6 +8,7 @@ import gpt2asm
 LONG = {"max_tokens": 60, "stop_at_eot": False}
 
 
+@pytest.mark.one_cpu
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_the_penalty_acts_on_the_models_own_logits(checkpoint, backend, precision):
     with gpt2asm.load(checkpoint, precision=precision, backend=backend, threads=1) as model:
@@ -22,6 +23,7 @@ def test_the_penalty_acts_on_the_models_own_logits(checkpoint, backend, precisio
             assert model.generate(ids[:3], repetition_penalty=penalty, **options).tokens == ids[3:]
 
 
+@pytest.mark.portable
 @pytest.mark.parametrize("size", [1, 2, 3])
 @pytest.mark.parametrize("options", [{"temperature": 0}, {"top_k": 2, "seed": 1}])
 def test_no_run_of_tokens_comes_twice(model, size, options):

@@ -5,7 +5,7 @@ import itertools
 import pickle
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import gpt2asm
@@ -17,6 +17,7 @@ from gpt2asm._generation.sampling import Sampling
 from support import tiny
 from support.guest import holds_in_a_child
 
+STEADY = settings(deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
 STARTS = [[(7 * n + 3 * start) % 299 for n in range(64)] for start in range(3)]
 PROMPTS = st.builds(
     lambda start, length, rest: (start[:length] + rest)[:64],
@@ -74,10 +75,7 @@ def quick(request, load, backend, tmp_path_factory):
         yield model
 
 
-@settings(max_examples=20, deadline=None)
-@given(st.lists(PROMPTS, min_size=1, max_size=6), OPTIONS)
-def test_calls_and_batches_give_what_a_fresh_model_gives(quick, afresh, prompts, options):
-    seed = options.pop("seed")
+def check_calls_and_batches(quick, afresh, prompts, seed, **options):
     wanted = [afresh(prompt, seed=seed + index, **options) for index, prompt in enumerate(prompts)]
     assert quick.generate_many(prompts, seed=seed, logprobs=True, **options) == wanted
     for prompt, result in zip(prompts, wanted, strict=True):
@@ -86,8 +84,21 @@ def test_calls_and_batches_give_what_a_fresh_model_gives(quick, afresh, prompts,
     assert quick.generate(grown, seed=1, logprobs=True, **options) == afresh(grown, seed=1, **options)
 
 
+@pytest.mark.one_cpu
+def test_on_every_backend(quick, afresh):
+    prompts = [STARTS[0][:21], [*STARTS[0][:19], 1, 2]]
+    check_calls_and_batches(quick, afresh, prompts, 1, max_tokens=7, top_k=5, repetition_penalty=1.2)
+
+
 @pytest.mark.portable
-@settings(max_examples=10, deadline=None)
+@settings(STEADY, max_examples=25)
+@given(st.lists(PROMPTS, min_size=1, max_size=6), OPTIONS)
+def test_calls_and_batches_give_what_a_fresh_model_gives(quick, afresh, prompts, options):
+    check_calls_and_batches(quick, afresh, prompts, **options)
+
+
+@pytest.mark.portable
+@settings(STEADY, max_examples=10)
 @given(st.lists(PROMPTS, min_size=3, max_size=3), OPTIONS, st.lists(st.integers(0, 2), max_size=30))
 def test_streams_that_take_turns_or_are_dropped(quick, afresh, prompts, options, turns):
     streams = [quick.stream_tokens(prompt, **options) for prompt in prompts]

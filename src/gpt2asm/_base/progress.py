@@ -30,7 +30,15 @@ def share_bar(title: str, share: Callable[[], float | None], unit: str) -> Itera
     start = share()  # A resumed run starts part of the way through, which says nothing of its speed.
     known = "" if start is None else "{percentage:5.1f}%|{bar}| {remaining} left, "
     layout = f"{title}: {known}{{elapsed}} gone, {{desc}}"
-    with tqdm(total=1.0, initial=start or 0, bar_format=layout, leave=False, miniters=0, smoothing=0, desc=f"0 {unit}") as bar:
+    with tqdm(
+        total=1.0,
+        initial=start or 0,
+        bar_format=layout,
+        leave=False,
+        miniters=0,
+        smoothing=0,
+        desc=f"0 {unit}",
+    ) as bar:
 
         def show(count: int) -> None:
             bar.set_description_str(f"{count:,} {unit}", refresh=False)
