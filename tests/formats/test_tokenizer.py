@@ -162,3 +162,12 @@ def test_gpt2_gives_the_same_ids_from_every_file(tmp_path):
     text = hub.decode(range(hub.size))
     for name in ("gpt2_tokenizer.bin", "vocab.json"):
         assert open_tokenizer(tmp_path / name).encode(text) == hub.encode(text)
+
+
+@pytest.mark.parametrize("text", [TEXT, "c", "abcabc bcab\n\n a", "ab" * 250])
+def test_a_first_short_text_gets_the_same_ids_from_fewer_tokens(tmp_path, text):
+    tokenizer = open_tokenizer(write_json(tmp_path))
+    first = tokenizer.encode(text)
+    assert "_encoding" not in vars(tokenizer)
+    assert first == tokenizer.encode(text)
+    assert "_encoding" in vars(tokenizer)

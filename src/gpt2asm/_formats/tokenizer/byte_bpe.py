@@ -6,8 +6,9 @@ token's bytes in the order that they were learnt, which is all that llm.c's file
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 LLMC_FILENAME = "gpt2_tokenizer.bin"
 GPT2_EOT = 50256
+_SHORT_TEXT = 500  # Searching this many characters for every token is quicker than loading them all.
 
 # GPT-2's rule for cutting a text into the pieces that are merged separately.
 PIECE = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -87,7 +89,8 @@ class ByteBPE(Tokenizer):
             text = " " + text
         if self._missing_bytes and (missing := self._missing_bytes.intersection(text.encode())):
             raise InputError(f"{self.path} has no token for the byte {min(missing):#04x} in this text")
-        ranks = (self._encoding.encode_ordinary(text[each]) for each in slices(text, name))
+        encoding = self._encoding_for(text)
+        ranks = (encoding.encode_ordinary(text[each]) for each in slices(text, name))
         return np.concatenate([self._ids_by_rank[each] for each in ranks])
 
     @cached_property
@@ -95,18 +98,30 @@ class ByteBPE(Tokenizer):
         return np.array(self.ranked, np.int32)
 
     @cached_property
-    def _ranks(self) -> dict[bytes, int]:
-        return {self.tokens[token]: rank for rank, token in enumerate(self.ranked)}
+    def _missing_bytes(self) -> set[int]:
+        missing = set(range(256))
+        for token in self.ranked:
+            if len(self.tokens[token]) == 1:
+                missing.discard(self.tokens[token][0])
+            if not missing:  # This is nearly always so after the first 256.
+                break
+        return missing
+
+    def _encoding_for(self, text: str) -> tiktoken.Encoding:
+        """A command may encode one short prompt and end. Then it need load only the tokens in that text."""
+        if len(text) > _SHORT_TEXT or next(self._short_texts):
+            return self._encoding
+        data = text.encode()
+        tokens = enumerate(map(self.tokens.__getitem__, self.ranked))
+        return _encoding_of({token: rank for rank, token in tokens if data.find(token) >= 0})
 
     @cached_property
-    def _missing_bytes(self) -> set[int]:
-        return {byte for byte in range(256) if bytes([byte]) not in self._ranks}
+    def _short_texts(self) -> Iterator[int]:
+        return itertools.count()
 
     @cached_property
     def _encoding(self) -> tiktoken.Encoding:
-        import tiktoken
-
-        return tiktoken.Encoding("gpt2asm", pat_str=PIECE, mergeable_ranks=self._ranks, special_tokens={})
+        return _encoding_of({self.tokens[token]: rank for rank, token in enumerate(self.ranked)})
 
     @cached_property
     def _whole(self) -> Mapping[str, int]:
@@ -116,6 +131,12 @@ class ByteBPE(Tokenizer):
     @cached_property
     def _whole_pattern(self) -> re.Pattern[str]:
         return re.compile(f"({'|'.join(map(re.escape, sorted(self._whole, key=len, reverse=True)))})")
+
+
+def _encoding_of(ranks: dict[bytes, int]) -> tiktoken.Encoding:
+    import tiktoken
+
+    return tiktoken.Encoding("gpt2asm", pat_str=PIECE, mergeable_ranks=ranks, special_tokens={})
 
 
 def default_eot(vocab_size: int) -> int:
