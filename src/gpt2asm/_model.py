@@ -409,7 +409,10 @@ class Model:
         vocabulary = self._reading(special_tokens)
         if stopping.stop:
             vocabulary.tokenizer()  # This says so if there is none.
-        return Decoder(*self._open(), vocabulary, Chooser(sampling, penalties, vocabulary), stopping)
+        chooser = Chooser(
+            sampling, penalties, vocabulary, vocabulary.endings if stopping.stop_at_eot else set()
+        )
+        return Decoder(*self._open(), vocabulary, chooser, stopping)
 
     def _finish(self, decoder: Decoder, runs: list[Continuation], logprobs: bool) -> list[Generation]:
         """Log-probabilities come from scoring the results, which gives the same bits in one pass."""

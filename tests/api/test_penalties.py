@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tokenizers
 
 import gpt2asm
 
@@ -54,6 +55,27 @@ def test_a_banned_string_never_appears_however_it_is_cut(model):
     assert all(text in written([]) for text in texts)
     assert not any(text in written(texts) for text in texts)
     assert all(text in written(texts) for text in ["eh", "t ", " t"])
+
+
+@pytest.mark.portable
+def test_a_banned_string_rules_out_end_of_text_only_where_that_is_written(model):
+    banned = [*range(299), "of", "<|"]
+    assert model.generate([1], banned=banned).finish_reason == "eot"
+    with pytest.raises(gpt2asm.Error, match="every id"):
+        model.generate([1], banned=banned, stop_at_eot=False)
+
+
+@pytest.mark.portable
+def test_a_ban_sees_the_space_that_ends_the_prompts_last_word(checkpoint, tmp_path):
+    vocab = {"a</w>": 0, "b</w>": 1, "a": 2, "b": 3}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, [], end_of_word_suffix="</w>"))
+    tokenizer.decoder = tokenizers.decoders.BPEDecoder()
+    tokenizer.save(str(path := tmp_path / "tokenizer.json"))
+    with gpt2asm.load(checkpoint, tokenizer=path, threads=1) as model:
+        for banned in [], [" a"]:
+            runs = model.generate_many([[0]] * 20, seed=0, max_tokens=5, temperature=50, banned=banned)
+            assert any(run.text.startswith(" a") for run in runs) == (not banned)
+            assert any(" a" in run.text for run in runs) == (not banned)
 
 
 @pytest.mark.parametrize("temperature", [0, 1])

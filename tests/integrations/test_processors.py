@@ -35,7 +35,7 @@ def test_the_same_ids_are_kept(seed):
         stages.append(processor(torch.tensor([ids]), stages[-1]))
 
     vocabulary = SimpleNamespace(config=SimpleNamespace(vocab_size=SIZE))
-    Penaliser(Penalties.of(penalty, size, ()), vocabulary).apply(logits, ids[:3], ids[3:])
+    Penaliser(Penalties.of(penalty, size, ()), vocabulary, set()).apply(logits, ids[:3], ids[3:])
     assert np.array_equal(logits, stages[2][0])
     weights = np.exp((logits - logits.max()) / temperature)[None]
     Sampling.of(temperature, top_k, top_p, min_p).prune(weights)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 
 import numpy as np
 
@@ -20,9 +20,11 @@ Histories = Callable[[], Iterable[tuple[Sequence[int], Sequence[int]]]]  # Each 
 class Chooser:
     """How each token of a call is chosen. A model and its draft choose in the same way."""
 
-    def __init__(self, sampling: Sampling, penalties: Penalties, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, sampling: Sampling, penalties: Penalties, vocabulary: Vocabulary, endings: Set[int]
+    ) -> None:
         self.sampling, self._size = sampling, vocabulary.config.vocab_size
-        self._penaliser = Penaliser(penalties, vocabulary) if penalties else None
+        self._penaliser = Penaliser(penalties, vocabulary, endings) if penalties else None
         tokenizer = vocabulary.own.get()
         self._ids = min(tokenizer.size, self._size) if tokenizer else self._size  # The rest are padding.
 

@@ -52,12 +52,15 @@ class Penalties:
 class Penaliser:
     """Applies penalties to one model's logits. It keeps no state, so a wrong guess needs no undoing."""
 
-    def __init__(self, penalties: Penalties, vocabulary: Vocabulary) -> None:
+    def __init__(self, penalties: Penalties, vocabulary: Vocabulary, endings: Set[int]) -> None:
+        """The `endings` never reach the text, so no banned string rules them out."""
         size = vocabulary.config.vocab_size
         self._penalty = np.float32(penalties.repetition_penalty)
         self._ngram = penalties.no_repeat_ngram_size
         self._texts = [text.encode() for text in penalties.banned_texts]
-        self._spellings = spellings = vocabulary.tokenizer().spellings[:size] if self._texts else []
+        self._tokenizer = vocabulary.tokenizer() if self._texts else None
+        known = self._tokenizer.spellings[:size] if self._tokenizer else []
+        self._spellings = spellings = [b"" if token in endings else each for token, each in enumerate(known)]
         holding = (token for text in self._texts for token, each in enumerate(spellings) if text in each)
         self._never = np.array([*token_ids("banned", penalties.banned_ids, size), *holding], np.int64)
 
@@ -78,8 +81,16 @@ class Penaliser:
             would_repeat = (ngrams[:, :-1] == seen[len(seen) + 1 - self._ngram :]).all(axis=1)
             logits[ngrams[would_repeat, -1]] = -math.inf
         logits[self._never] = -math.inf
-        written = b"".join(self._spellings[token] for token in new) if self._texts else b""
+        written = self._written(prompt[-1], new)
         for text in self._texts:
             for cut in range(1, len(text)):
                 if written.endswith(text[:cut]):
                     logits[self._starting_with(text[cut:])] = -math.inf
+
+    def _written(self, last: int, new: Sequence[int]) -> bytes:
+        """The new text. Where tokens end their words, it starts with the space of the prompt's `last`."""
+        if not (tokenizer := self._tokenizer):
+            return b""
+        own = self._spellings[last] if last < len(self._spellings) else b""
+        owed = own.endswith(b" ") and tokenizer.bytes_after(last, last) != own
+        return b" " * owed + b"".join(self._spellings[token] for token in new)
