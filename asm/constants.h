@@ -84,6 +84,10 @@ constant LANE_NUMBERS,   0, 0           // the integers 0 to 15
         .long   0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
 #endif
 
+// Pruning, in float64. arm64/prune.S and arm64/cutoff.S say what each allows for.
+#define PRUNE_MARGIN 0x3feff80000000000 // 1 - 2^-10
+#define PRUNE_DOUBT  0x3cc0000000000000 // 2^-51
+
 // log(s) for the loss, in float64, where s = 2^e m and 1 <= m < 2:
 //   z = (m - 1) / (m + 1),  log(s) = e ln 2 + 2 (z + z^3 / 3 + ... + z^LOG_ORDER / LOG_ORDER)
 // Absolute error: under 1e-12.

@@ -43,6 +43,10 @@
         field   \name, float32, 4
 .endm
 
+.macro float64 name
+        field   \name, float64, 8
+.endm
+
 // Code that relies on where a field lies says so with one of these, and then fails to assemble if the field moves.
 .macro assert_adjacent first, second, bytes=8
     .if \second - \first != \bytes
@@ -322,12 +326,15 @@ struct Measures                         // for the kernels of measures.S and top
     integer Measures_k                  // at most the number of ids
 endstruct Measures
 
-struct Sampler                          // weigh turns logits into weights in place; draw picks an id by them
+struct Sampler                          // weigh turns logits into weights in place, prune thins them, draw picks an id
     pointer Sampler_logits
     integer Sampler_stride
     integer Sampler_ids
     pointer Sampler_coins               // [row]: in [0, 1)
     pointer Sampler_tokens              // int64[row]: the likeliest id after weigh, the drawn one after draw
+    integer Sampler_top_k               // less than the number of ids; this and the next two are 0 if unused
+    float64 Sampler_top_p
+    float32 Sampler_min_p
     float32 Sampler_scale               // 1 / temperature
 endstruct Sampler
 

@@ -108,3 +108,9 @@
         .unreq  \name
     .endr
 .endm
+
+// Put a 64-bit constant whose low half is zero, as many a double's is, in a general register.
+.macro high_constant reg, bits
+        movz    \reg, #(\bits >> 48) & 0xffff, lsl #48
+        movk    \reg, #(\bits >> 32) & 0xffff, lsl #32
+.endm

@@ -29,3 +29,12 @@
         fadd    v\a\().2s, v\a\().2s, v\b\().2s
         faddp   s0, v\a\().2s
 .endm
+
+// `bits` = four bits for each lane of v0-v3, which hold the results of a comparison. Clobbers v0 and v2.
+.macro lane_bits bits
+        uzp1    v0.8h, v0.8h, v1.8h
+        uzp1    v2.8h, v2.8h, v3.8h
+        uzp1    v0.16b, v0.16b, v2.16b          // a byte for each lane
+        shrn    v0.8b, v0.8h, #4
+        fmov    \bits, d0
+.endm

@@ -1,4 +1,4 @@
-// Sampling, in two kernels with Sampler arguments. Between them, Python may set some weights to 0.
+// Sampling, in two kernels with Sampler arguments. Between them, prune.S may set some weights to 0.
 //
 // gpt2asm_weigh_neon, for each row of the block:
 //   tokens[r] = the lowest id with the largest logit, or -1 if a logit is a NaN or +infinity
@@ -8,6 +8,7 @@
 // gpt2asm_draw_neon, with total = the sum of those weights over 16 lanes:
 //   tokens[r] = the first id at which the running sum of weight / total exceeds coins[r], or else the last
 //   id with any weight. The sum is sequential, as llm.c's is. It is -1 if the total is a NaN.
+//   Weights of 0 change nothing, so it leaps over whole groups of them.
 //   Error of the running sum: at most (1.1 ids + 6) * 2^-24.
 #include "arm64/kernel.h"
 
@@ -72,6 +73,16 @@ L(total):
         ldr     s1, [coins, row, lsl #2]
         movi    d2, #0                          // the running sum
         mov     id, #0
+L(group):
+        add     x10, values, id, lsl #2
+        load16  4, 5, 6, 7, x10
+        orr     v4.16b, v4.16b, v5.16b
+        orr     v6.16b, v6.16b, v7.16b
+        orr     v4.16b, v4.16b, v6.16b
+        umaxp   v4.4s, v4.4s, v4.4s
+        fmov    x12, d4
+        add     x10, id, #16                    // the next group
+        cbz     x12, L(next_group)
 L(run):
         ldr     s3, [values, id, lsl #2]
         fcmp    s3, #0.0
@@ -81,8 +92,12 @@ L(run):
         fcmp    s2, s1
         b.gt    L(drawn)
         add     id, id, #1
-        cmp     id, count
+        cmp     id, x10
         b.lo    L(run)
+L(next_group):
+        mov     id, x10
+        cmp     id, count
+        b.lo    L(group)
 L(drawn):
         str     x11, [tokens, row, lsl #3]
         next_row L(draw_row)

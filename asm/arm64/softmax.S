@@ -42,11 +42,7 @@ function row_find
     .irp vector, v0.4s, v1.4s, v2.4s, v3.4s
         fcmeq   \vector, \vector, v28.4s
     .endr
-        uzp1    v0.8h, v0.8h, v1.8h
-        uzp1    v2.8h, v2.8h, v3.8h
-        uzp1    v0.16b, v0.16b, v2.16b          // a byte for each lane
-        shrn    v0.8b, v0.8h, #4                // four bits for each
-        fmov    x17, d0
+        lane_bits x17
         cbnz    x17, 2f
         add     cursor, cursor, #16
         cmp     cursor, count

@@ -2,12 +2,10 @@
 
 from itertools import islice
 
-import numpy as np
 import pytest
 
 import gpt2asm
 from gpt2asm._engine.coins import coins
-from gpt2asm._generation.sampling import Sampling
 from gpt2asm._generation.stopping import TextGate
 from support import reference
 
@@ -48,18 +46,6 @@ def test_draws_match_the_reference(model, weights, settings):
 def test_greedy_takes_the_likeliest(model, settings):
     tokens = model.generate([4], max_tokens=6, stop_at_eot=False, **settings).tokens
     assert tokens == model.score(tokens, context=[4]).top
-
-
-@pytest.mark.portable
-@pytest.mark.parametrize(
-    ("top_k", "top_p", "kept"),
-    [(2, None, [0, 2]), (4, None, [0, 1, 2, 3]), (None, 0.75, [0, 2, 3]), (3, 0.6, [0, 2]), (9, 1, range(5))],
-)
-def test_pruning_keeps_the_lowest_ids_of_a_tie(top_k, top_p, kept):
-    weights = np.float32([[0.5, 0.25, 1, 0.5, 0.25]])
-    expected = [weight * (token in kept) for token, weight in enumerate(weights[0])]
-    Sampling.of(1, top_k, top_p).prune(weights)
-    assert weights[0].tolist() == expected
 
 
 def test_seeds(model):

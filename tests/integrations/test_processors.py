@@ -7,8 +7,10 @@ import pytest
 import torch
 import transformers
 
+from gpt2asm._check.rig import Rig
+from gpt2asm._check.sampling import Prune
+from gpt2asm._engine import choose_backend
 from gpt2asm._generation.penalties import Penaliser, Penalties
-from gpt2asm._generation.sampling import Sampling
 
 SIZE = 40
 
@@ -37,6 +39,7 @@ def test_the_same_ids_are_kept(seed):
     vocabulary = SimpleNamespace(config=SimpleNamespace(vocab_size=SIZE))
     Penaliser(Penalties.of(penalty, size, ()), vocabulary, set()).apply(logits, ids[:3], ids[3:])
     assert np.array_equal(logits, stages[2][0])
-    weights = np.exp((logits - logits.max()) / temperature)[None]
-    Sampling.of(temperature, top_k, top_p, min_p).prune(weights)
+    case = Prune(1, SIZE, top_k, top_p, min_p)
+    case.inputs["weights"][0] = np.exp((logits - logits.max()) / temperature)
+    weights = case.run(Rig(choose_backend()))["weights"]
     assert np.array_equal(weights > 0, stages[-1].isfinite())

@@ -5,7 +5,7 @@ To rewrite that file:  GPT2A_REWRITE_ANSWERS=1 nox -s test-native -- -k shipped_
 
 from functools import singledispatch
 
-from gpt2asm._check import cases, linear, measures
+from gpt2asm._check import cases, linear, measures, sampling
 from gpt2asm._check.whole_pass import WholePass
 
 from . import model
@@ -76,11 +76,16 @@ def _(case: measures.TargetLogit):
 
 
 @expected.register
-def _(case: cases.Sampler):
+def _(case: sampling.Sampler):
     weights, top = model.weigh(case.inputs["logits"], case.scale)
     kept = weights.copy()
     kept[:, : case.prune] = kept[:, case.ids - case.prune :] = 0
     return {"weights": weights, "top": top, "drawn": model.draw(kept, case.inputs["coins"])}
+
+
+@expected.register
+def _(case: sampling.Prune):
+    return {"weights": model.prune(case.inputs["weights"], case.top_k, case.top_p, case.min_p)}
 
 
 @expected.register

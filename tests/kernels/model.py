@@ -11,6 +11,8 @@ CHUNK = 384
 
 
 def _argument(value):
+    if isinstance(value, ctypes.c_double):
+        return value
     if isinstance(value, np.ndarray):
         assert value.dtype in (np.float32, np.int32, np.int8)
         return np.ascontiguousarray(value).ctypes.data_as(ctypes.c_void_p)  # which keeps a copy alive
@@ -101,6 +103,11 @@ def measures(logits, targets, offsets, sets, k):
 def weigh(logits, scale):
     """The weights, and the likeliest ids."""
     return _by_row("weigh", logits.shape[1], [(row, len(row), scale) for row in logits])
+
+
+def prune(weights, top_k, top_p, min_p):
+    rows = [(row, len(row), top_k, ctypes.c_double(top_p), float(min_p)) for row in weights]
+    return _by_row("prune", weights.shape[1], rows)[0]
 
 
 def draw(weights, coins):

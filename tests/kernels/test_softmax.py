@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from gpt2asm._check import cases, measures
+from gpt2asm._check import cases, measures, sampling
 from gpt2asm._check.rig import Rig
 
 from . import model, native
@@ -41,7 +41,7 @@ def test_exp(backend):
     edges = [0, -1e-45, -1e-20, -63.4, -63.43, -64, -65, -3e38, -np.inf]
     worst = -(np.arange(91) + 0.5) * math.log(2)  # where the reduced argument is largest
     x = np.concatenate([edges, worst, np.linspace(-63.4, 0, 30_000)]).astype(np.float32)
-    case = cases.Sampler(1, len(x))
+    case = sampling.Sampler(1, len(x))
     case.inputs["logits"][0] = x
     (found,), _ = check_sampler(backend, case)
     exact, live = np.exp(x.astype(np.float64)), x > -63.42
@@ -80,18 +80,18 @@ def test_sampler(backend, ties):
         (65, 3e38),
         (999, 1.0),
     ):
-        check_sampler(backend, cases.Sampler(5, ids, scale, ties))
+        check_sampler(backend, sampling.Sampler(5, ids, scale, ties))
 
 
 def test_extreme_coins_never_draw_a_pruned_id(backend):
     for ids in range(30, 40):
-        _, drawn = check_sampler(backend, cases.Sampler(2, ids, scale=0.125, prune=3))
+        _, drawn = check_sampler(backend, sampling.Sampler(2, ids, scale=0.125, prune=3))
         assert drawn.tolist() == [3, ids - 4]
 
 
 def test_a_nan_is_never_hidden(backend):
     for place in 0, 21, 399, slice(None):
-        head, sampler = cases.Head(2, 400), cases.Sampler(2, 400)
+        head, sampler = cases.Head(2, 400), sampling.Sampler(2, 400)
         head.inputs["logits"][0, place] = sampler.inputs["logits"][0, place] = np.nan
         scored, drawn = head.run(Rig(backend)), sampler.run(Rig(backend))["drawn"]
         assert np.isnan(scored["logprobs"]).tolist() == [True, False]

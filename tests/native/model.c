@@ -241,6 +241,20 @@ long rank(const float *logits, long ids, float offset, long target) {
     return place;
 }
 
+// Zero what top-k, top-p and min-p drop, where a setting of 0 drops nothing. The largest weight is 1.
+void prune(float *out, const float *weights, long ids, long top_k, double top_p, float min_p) {
+    long order[ids], count = top_k ? top_k : ids;
+    for (long id = 0; id < ids; id++) order[rank(weights, ids, 0, id) - 1] = id;
+    double total = 0, sum = 0;
+    for (long place = 0; place < count; place++) total += weights[order[place]];
+    for (long place = 0; place < ids; place++) {
+        float weight = weights[order[place]];
+        int reached = top_p && place && sum >= top_p * total;
+        out[order[place]] = place < count && !reached && weight >= min_p ? weight : 0;
+        sum += weight;
+    }
+}
+
 // The first id at which the running sum exceeds the coin, or else the last with any weight; -1 for a NaN.
 long draw(const float *weights, long ids, float coin) {
     float total = lane_sum(weights, 0, ids), running = 0;

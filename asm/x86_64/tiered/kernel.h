@@ -63,8 +63,8 @@
 .endm
 
 // xmm0 = the 16 lanes of each_vector's sum, joined by the one tree that every CPU uses: lane i takes in
-// lane i + 8, then i + 4, i + 2 and i + 1. Clobbers m1 and m15.
-.macro fold16 op=vaddps
+// lane i + 8, then i + 4, i + 2 and i + 1. Doubles have half as many lanes. Clobbers m1 and m15.
+.macro fold16 op=vaddps, doubles=0
 #if VECTOR == 64
         vextractf64x4 ymm15, zmm14, 1
 #endif
@@ -73,8 +73,32 @@
         \op     xmm0, xmm0, xmm1
         vpermilps xmm1, xmm0, 0x4e
         \op     xmm0, xmm0, xmm1
+    .if \doubles == 0
         vpermilps xmm1, xmm0, 0xb1
         \op     xmm0, xmm0, xmm1
+    .endif
+.endm
+
+// `bits` = a bit for each lane in which `compare` holds between a and b. Clobbers m0 or k1.
+.macro lanes_where bits, compare, a, b:vararg
+#if VECTOR == 32
+        \compare m0, \a, \b
+        vmovmskps \bits, m0
+#else
+        \compare k1, \a, \b
+        kmovw   \bits, k1
+#endif
+.endm
+
+// Zero the lanes of x in which `compare` does not hold between a and b. Clobbers m1 or k1.
+.macro keep_where x, compare, a, b
+#if VECTOR == 32
+        \compare m1, \a, \b
+        vandps  \x, \x, m1
+#else
+        \compare k1, \a, \b
+        vmovaps \x{k1}{z}, \x
+#endif
 .endm
 
 // Make the Product at rsp go on from the sums that its `out` holds.

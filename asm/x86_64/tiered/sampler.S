@@ -5,11 +5,12 @@
 #include "x86_64/tiered/kernel.h"
 #include "x86_64/tiered/softmax.h"
 
-#define stride r8
-#define tokens r9
-#define coins  r10
-#define id     rax
-#define last   r11                      // the last id with any weight
+#define stride  r8
+#define tokens  r9
+#define coins   r10
+#define id      rax
+#define last    r11                     // the last id with any weight
+#define pending ebx                     // a bit for each weight of this vector that is still to be added
 
 .macro load_settings
         mov     stride, [args + Sampler_stride]
@@ -45,6 +46,7 @@ endfunc
 .endm
 
 function TIERED(draw), export=1
+        prologue saved=2
         load_settings
 L(draw_row):
         zero16
@@ -59,23 +61,33 @@ L(total):
         vucomiss xmm0, xmm0
         jp      L(drawn)
 
+        vmovaps xmm4, xmm0                      // the total
         vxorps  xmm2, xmm2, xmm2                // the running sum
+        vxorps  xmm5, xmm5, xmm5
         xor     eax, eax
+L(vector):
+        lanes_where pending, vcmpltps, m5, [values + 4 * id]
+        test    pending, pending
+        jz      L(next_vector)
 L(run):
-        cmp     dword ptr [values + 4 * id], 0
-        cmovg   last, id
-        vmovss  xmm3, dword ptr [values + 4 * id]
-        vdivss  xmm3, xmm3, xmm0
+        tzcnt   r11d, pending
+        add     last, id
+        vmovss  xmm3, dword ptr [values + 4 * last]
+        vdivss  xmm3, xmm3, xmm4
         vaddss  xmm2, xmm2, xmm3
         vucomiss xmm2, dword ptr [coins + 4 * row]
         ja      L(drawn)
-        inc     id
+        lea     ebp, [rbx - 1]
+        and     pending, ebp
+        jnz     L(run)
+L(next_vector):
+        add     id, VECTOR / 4
         cmp     id, count
-        jb      L(run)
+        jb      L(vector)
 L(drawn):
         mov     [tokens + 8 * row], last
         add     values, stride
         next_row L(draw_row)
         vzeroupper
-        ret
+        epilogue
 endfunc

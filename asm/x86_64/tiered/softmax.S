@@ -37,14 +37,7 @@ endfunc
 // `found` = the lowest index of a value equal to `largest`, or 0 if there is none.
 function TIERED(row_find)
         xor     eax, eax
-1:
-#if VECTOR == 32
-        vcmpeqps m0, largest, [values + 4 * index]
-        vmovmskps r11d, m0
-#else
-        vcmpeqps k1, largest, [values + 4 * index]
-        kmovw   r11d, k1
-#endif
+1:      lanes_where r11d, vcmpeqps, largest, [values + 4 * index]
         test    r11d, r11d
         jnz     2f
         add     index, VECTOR / 4

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from gpt2asm._check import cases, linear, measures
+from gpt2asm._check import cases, linear, measures, sampling
 from gpt2asm._check.case import Arrays, Case
 from gpt2asm._check.rig import Rig, StrayWriteError
 from gpt2asm._check.whole_pass import WholePass
@@ -64,7 +64,9 @@ def kernel_cases(backend: Backend) -> Iterator[Case]:
     for ties in False, True:
         yield cases.Head(3, 785, ties)
         yield measures.Measures(3, 785, ties)
-        yield cases.Sampler(4, 99, scale=0.5, ties=ties, prune=3)
+        yield sampling.Sampler(4, 99, scale=0.5, ties=ties, prune=3)
+        yield sampling.Prune(2, 99, top_k=30, top_p=0.9, ties=ties)
+        yield sampling.Prune(2, 99, top_p=0.75, min_p=0.125, ties=ties)
 
 
 def backend_cases(backend: Backend) -> list[Case]:

@@ -1,7 +1,8 @@
 """The engine: Python writes a plan for packed weights, and the assembly runs it."""
 
 from gpt2asm._engine.backends import Backend, available_backends, choose_backend
-from gpt2asm._engine.cursor import Cursor, Draws
+from gpt2asm._engine.cursor import Cursor
+from gpt2asm._engine.draws import Draws
 from gpt2asm._engine.engine import Engine
 from gpt2asm._engine.kv_cache import KVCache, slots_for
 from gpt2asm._engine.packed import PackedModel

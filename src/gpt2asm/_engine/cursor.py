@@ -2,24 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from typing import NamedTuple
 
-from gpt2asm._base.weights import Floats
+from gpt2asm._engine.draws import Draws
 from gpt2asm._engine.engine import Engine
 from gpt2asm._engine.kv_cache import KVCache
 from gpt2asm._engine.plan import Plan
 from gpt2asm._engine.rows import Ids, Piece
-
-
-class Draws(NamedTuple):
-    """How a token is drawn from a row of logits."""
-
-    temperature: float = 1.0  # At 0 the likeliest id is taken.
-    prune: Callable[[Floats], None] | None = None  # It may zero some of the weights, (picks, ids).
-    ids: int | None = None  # Only this many of the vocabulary take part, or else all of it.
-    penalise: Callable[[Floats], None] | None = None  # It may change the logits first, (picks, vocabulary).
 
 
 def sample(
@@ -88,11 +78,11 @@ def _prepare(
     engine: Engine, pieces: Sequence[Piece], picks: Ids, cache: KVCache | None, draws: Draws
 ) -> Plan:
     engine.prepare(pieces, picks, cache)
-    engine.work.aim_sampler(len(picks), draws.temperature, draws.ids)
+    engine.work.aim_sampler(len(picks), draws)
     if draws.penalise:  # A penalty depends on a logit's sign, so a centred head must get its offset back.
         engine.work.aim_logits(engine.work.sampled_rows)
         return engine.plan("logits")
-    return engine.plan("sample" if draws.temperature and not draws.prune else "weigh")
+    return engine.plan("sample" if draws.temperature else "weigh")
 
 
 def _draw(engine: Engine, plan: Plan, count: int, coins: Iterable[float], draws: Draws) -> list[int]:
@@ -102,10 +92,6 @@ def _draw(engine: Engine, plan: Plan, count: int, coins: Iterable[float], draws:
     engine.runtime.run(plan)
     if draws.penalise:
         draws.penalise(work.sampled_rows[:count, : engine.config.vocab_size])
-        engine.runtime.run(engine.plan("weigh alone"))
-    if draws.temperature and (draws.prune or draws.penalise):
-        if draws.prune:
-            draws.prune(work.sampled_rows[:count, : work.sampler.ids])
-        engine.runtime.run(engine.plan("draw"))
+        engine.runtime.run(engine.plan("sample alone" if draws.temperature else "weigh alone"))
     tokens: list[int] = work.token_view[:count].tolist()
     return tokens

@@ -189,8 +189,8 @@ class Engine:
             "score": chain(whole, write.loss()),
             "measure": chain(write.final_norm(), write.loss(self._meter)),
             "weigh": chain(whole, write.sampling_logits(), write.sampler("weigh")),
-            "sample": chain(whole, write.sampling_logits(), write.sampler("weigh", "draw")),
+            "sample": chain(whole, write.sampling_logits(), write.sampler("weigh", "prune", "draw")),
             "weigh alone": write.sampler("weigh"),
-            "draw": write.sampler("draw"),
+            "sample alone": write.sampler("weigh", "prune", "draw"),
         }
         return list(jobs[job])

@@ -145,7 +145,7 @@ class Planner:
         yield joined
 
     def sampler(self, *kernels: str) -> Iterator[Step]:
-        """`weigh`, `draw` or both, on the rows that `work.sampler` points to."""
+        """Some of `weigh`, `prune` and `draw`, on the rows that `work.sampler` points to."""
         yield Step("sample", self.grids.by_row(picked=True), [(name, self.work.sampler) for name in kernels])
 
     def _offsets(self) -> Step:

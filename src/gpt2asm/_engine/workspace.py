@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gpt2asm._base.weights import Config, Floats
 from gpt2asm._engine.backends import Scheme
+from gpt2asm._engine.draws import Draws
 from gpt2asm._engine.grids import HEAD_CHUNK, STREAM_COLUMNS
 from gpt2asm._engine.packed import attention_width
 from gpt2asm._engine.rows import SPAN_ROWS, RowTables
@@ -63,14 +64,17 @@ class Workspace:
         self.logits.out, self.logits.stride = pointer(out), out.strides[0]
         self.overflow[0] = 0
 
-    def aim_sampler(self, rows: int, temperature: float, ids: int | None) -> None:
-        """Make room to sample that many rows, from the first `ids` of the vocabulary or else all of it."""
+    def aim_sampler(self, rows: int, draws: Draws) -> None:
+        """Make room to sample that many rows, and set the sampler."""
         if rows > len(self.sampled_rows):
             self.sampled_rows = allocate_rows(rows, self._vocab_size)
-        self.sampler.ids = min(ids or self._vocab_size, self._vocab_size)
-        self.weights.out = self.sampler.logits = pointer(self.sampled_rows)
-        self.weights.stride = self.sampler.stride = self.sampled_rows.strides[0]
-        self.sampler.scale = min(max(1 / temperature, 1 / _FLOAT_MAX), _FLOAT_MAX) if temperature else 1
+        sampler, temperature = self.sampler, draws.temperature
+        sampler.ids = min(draws.ids or self._vocab_size, self._vocab_size)
+        self.weights.out = sampler.logits = pointer(self.sampled_rows)
+        self.weights.stride = sampler.stride = self.sampled_rows.strides[0]
+        sampler.scale = min(max(1 / temperature, 1 / _FLOAT_MAX), _FLOAT_MAX) if temperature else 1
+        sampler.top_k = draws.top_k if draws.top_k and draws.top_k < sampler.ids else 0
+        sampler.top_p, sampler.min_p = draws.top_p or 0, draws.min_p or 0
 
     def converted(self, source: NDArray[Any], scheme: Scheme) -> NDArray[Any]:
         """Where the low-precision copy of a buffer goes."""
@@ -81,10 +85,9 @@ class Workspace:
 
 
 def scratch_floats(config: Config, row_block: int) -> int:
-    """What one thread needs, for a matmul's sums, attention's scores or a rotated row."""
+    """What one thread needs, for a matmul's sums, attention's scores, a rotated row or sorted weights."""
     totals = ctypes.sizeof(struct_type("Totals")) // 4
     assert totals >= SPAN_ROWS
     longest = row_floats(max(config.n_embd, config.n_inner, attention_width(config), STREAM_COLUMNS))
-    return max(
-        row_block * row_floats(HEAD_CHUNK), totals + SPAN_ROWS * row_floats(config.context_length), longest
-    )
+    scores = totals + SPAN_ROWS * row_floats(config.context_length)
+    return max(row_block * row_floats(HEAD_CHUNK), scores, longest, 2 * config.vocab_size)

@@ -36,8 +36,7 @@ class Chooser:
             for row, history in zip(rows, histories(), strict=True):
                 self._penaliser.apply(row, *history)
 
-        prune = self.sampling.prune if self.sampling.prunes else None
-        return Draws(self.sampling.temperature, prune, self._ids, penalise if self._penaliser else None)
+        return Draws(**vars(self.sampling), ids=self._ids, penalise=penalise if self._penaliser else None)
 
     def failure(self, engine: Engine, continuation: Continuation) -> Error:
         """Why no token could be drawn next."""

@@ -5,10 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-import numpy as np
-
 from gpt2asm._base.arguments import integer, real, unexpected
-from gpt2asm._base.weights import Floats
 
 _HOTTEST = 1000  # far above this, unequal logits round to equal weights, and top-k and top-p keep wrong ids
 
@@ -46,21 +43,5 @@ class Sampling:
 
     @property
     def prunes(self) -> bool:
-        """Whether `prune` has anything to do."""
+        """Whether some ids are cut before the draw."""
         return bool(self.top_k or self.top_p or self.min_p)
-
-    def prune(self, weights: Floats) -> None:
-        """In each row of (rows, vocabulary), zero what top-k, top-p and min-p drop. Ties go to low ids."""
-        for row in weights if self.top_k or self.top_p else ():
-            count = min(self.top_k or len(row), len(row))
-            largest = row if count == len(row) else np.partition(row, -count)[-count:]
-            largest = np.sort(largest)[::-1]
-            if self.top_p is not None:
-                sums = np.cumsum(largest, dtype=np.float64)  # sequential, so the same on every CPU
-                count = min(int(np.searchsorted(sums, self.top_p * sums[-1])) + 1, count)
-            least = largest[count - 1]
-            tied_places = count - np.count_nonzero(row > least)
-            row[np.flatnonzero(row == least)[tied_places:]] = 0
-            row *= row >= least
-        if self.min_p:
-            weights *= weights >= np.float32(self.min_p) * weights.max(axis=1, keepdims=True)

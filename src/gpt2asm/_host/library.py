@@ -19,6 +19,7 @@ _FIELD_TYPES = {
     "integer": ctypes.c_int64,
     "int32": ctypes.c_int32,
     "float32": ctypes.c_float,
+    "float64": ctypes.c_double,
 }
 _PROTOTYPES = {
     "ticks_per_second": ctypes.CFUNCTYPE(ctypes.c_uint64),
