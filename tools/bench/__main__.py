@@ -9,13 +9,15 @@ import tempfile
 from pathlib import Path
 
 from tools import ROOT
-from tools.bench.options import PEERS, parse
 from tools.native import install
 from tools.targets import LINUX_TARGETS
 from tools.testing import leave_interrupts_to_children
 from tools.wheels import build_system_wheel, build_wheel
 
 if __name__ == "__main__":
+    sys.path.insert(0, str(ROOT / "src"))  # The package names the jobs, and is not yet installed.
+    from tools.bench.options import PEERS, parse
+
     wanted = {need for peer in parse(sys.argv[1:]).peers for need in PEERS[peer].requirements}
     with tempfile.TemporaryDirectory(prefix="gpt2asm-") as scratch:
         if platform.system() == "Darwin":

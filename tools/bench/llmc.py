@@ -16,6 +16,7 @@ from gpt2asm._base.weights import Floats
 from gpt2asm._bench import jobs, report
 from gpt2asm._bench.contest import by_turn, spread
 from gpt2asm._bench.modes import modes
+from gpt2asm._bench.runner import Runner, Sampler, Texts
 from gpt2asm._formats import convert, open_checkpoint
 from tools.bench import worker
 
@@ -49,7 +50,10 @@ class LlmC:
         self._library.gpt2_forward(ctypes.byref(self._model), tokens, None, size(1), size(len(ids)))
         return np.ctypeslib.as_array(self._model.activations[LOGITS], (len(ids), padded))[:, :vocabulary]
 
-    def generate(self, first: int, count: int) -> list[int]:
+    def generate(self, prompts: Texts, count: int, sampler: Sampler) -> Texts:
+        raise NotImplementedError
+
+    def score(self, texts: Texts) -> list[Floats]:
         raise NotImplementedError
 
 
@@ -68,7 +72,7 @@ def _probabilities(logits: Floats) -> Any:
 
 
 def differences(
-    runner: jobs.Runner, windows: list[list[int]], targets: list[list[int]], reference: Path
+    runner: Runner, windows: list[list[int]], targets: list[list[int]], reference: Path
 ) -> list[str]:
     """The change in loss, the positions with another top token, and the mean and largest total variation."""
     changes, others, variations = [], [], []
@@ -86,7 +90,7 @@ def compare(library: Path, model: str, ids: list[int], count: int, threads: int)
     """A table of each mode's speed and results beside llm.c's."""
     config = open_checkpoint(model).config
     windows, targets = jobs.windows(ids, count, config), jobs.windows(ids[1:], count, config)
-    job = jobs.jobs(config)[0]
+    job = jobs.basic_jobs(config.context_length)[0]
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gpt2asm-")))
         convert(model, folder / "model.bin")
@@ -97,7 +101,7 @@ def compare(library: Path, model: str, ids: list[int], count: int, threads: int)
         workers = [stack.enter_context(closing(worker.Worker(*each))) for each in starts.items()]
         workers[0].ask(worker.save_logits, windows, folder / "llmc.npy")
         found = [each.ask(differences, windows, targets, folder / "llmc.npy") for each in workers[1:]]
-        turns = [[each.time(job, ids) for each in workers] for _ in range(ROUNDS)]
+        turns = [[each.time(job, turn, ids) for each in workers] for turn in range(ROUNDS)]
     theirs, *ours = zip(*turns, strict=True)
     title = f"Against llm.c, {report.threads(threads)}"
     rows = [[title, job.name, "loss change", "top token differs", "total variation, mean", "largest"]]

@@ -1,20 +1,30 @@
 """What `nox -s bench-native --` takes."""
 
 import argparse
+import math
 import sys
 from pathlib import Path
 from typing import NamedTuple
+
+from gpt2asm._bench import choice
+
+MODEL, ASSISTANT = "openai-community/gpt2", "distilbert/distilgpt2"
+LOOKUP = "prompt lookup"  # a draft that copies what followed the last tokens earlier in the text
 
 
 class Peer(NamedTuple):
     name: str
     modes: dict[str, str]  # its own name for each, and the precision of ours that it is compared with
     requirements: list[str]
+    drafts: tuple[str, ...] = ()  # what can guess ahead for its fp32 mode
+    assisted: bool = False  # whether a smaller model can too
 
 
 _BOTH = {"fp32": "fp32", "int8": "int8"}
 PEERS = {
-    "pytorch": Peer("PyTorch", {"fp32": "fp32"}, ["torch==2.13.0", "transformers==5.27.1"]),
+    "pytorch": Peer(
+        "PyTorch", {"fp32": "fp32"}, ["torch==2.13.0", "transformers==5.27.1"], (LOOKUP,), assisted=True
+    ),
     "onnxruntime": Peer("ONNX Runtime", _BOTH, ["onnx==1.24.0", "onnxruntime==1.32.0"]),
     "openvino": Peer(
         "OpenVINO",
@@ -26,6 +36,7 @@ PEERS = {
         "llama.cpp",
         {"F32": "fp32", "F16": "fp16", "Q8_0": "int8"},
         ["gguf==0.19.0", "llama-cpp-python==0.3.38"],
+        (LOOKUP, "Q8_0"),
     ),
 }
 
@@ -37,7 +48,21 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument(
         "--llmc", type=Path, metavar="LIBRARY", help="llm.c's train_gpt2.c, as a shared library"
     )
-    parser.add_argument("--model", default="openai-community/gpt2", help="a Hugging Face folder or hub name")
+    parser.add_argument("--model", default=MODEL, help="a Hugging Face folder or hub name")
+    parser.add_argument(
+        "--assistant",
+        metavar="MODEL",
+        help=f"a draft for PyTorch (default: {ASSISTANT}, for the default model)",
+    )
+    choice.add_option(parser)
+    parser.add_argument(
+        "--cutoff",
+        type=float,
+        default=math.inf,
+        metavar="RATIO",
+        help="time a peer only once in a job that takes it so many times as long as the fastest peer",
+    )
+    parser.add_argument("--redraw", action="store_true", help="only remake the tables and charts in --out")
     parser.add_argument("--threads", type=int, nargs="+", help="(default: 1, and one for each core)")
     parser.add_argument("--rounds", type=int, default=3, help="(default: 3)")
     parser.add_argument("--tokens", type=Path, help="an llm.c token file, in place of Python's manual")
@@ -45,11 +70,14 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--out", type=Path, default=Path("build/bench"), help="for the table, JSON and chart")
     options = parser.parse_args(arguments)
     options.peers = [peer for peer in PEERS if {peer, "all"} & set(options.peers)]
+    options.jobs = choice.merged(options.jobs or []) or dict.fromkeys(choice.BASIC)
+    options.assistant = options.assistant or (ASSISTANT if options.model == MODEL else None)
     counts = {"rounds": options.rounds, "windows": options.windows, "threads": min(options.threads or [1])}
-    for name, count in counts.items():
-        if count < 1:
+    for name, count in (counts | {"cutoff": options.cutoff}).items():
+        if not count >= 1:
             sys.exit(f"bench: --{name}: expected 1 or more, got {count}")
-    for name, path in {"llmc": options.llmc, "tokens": options.tokens}.items():
+    saved = options.out / "results.json" if options.redraw else None
+    for name, path in {"llmc": options.llmc, "tokens": options.tokens, "redraw": saved}.items():
         if path and not path.is_file():
             sys.exit(f"bench: --{name}: {path} is not a file")
     return options

@@ -1,26 +1,48 @@
 """How many times as fast as the peers we are."""
 
+from collections.abc import Iterator
 from statistics import median
 
 from gpt2asm._bench import report
-from gpt2asm._bench.contest import Contest, Entrant, by_turn, spread
-from gpt2asm._bench.jobs import Job, jobs
+from gpt2asm._bench.contest import Contest, Entrant, by_turn
+from gpt2asm._bench.jobs import Job
 
 SINGLED_OUT = "llama.cpp Q8_0"  # the int8 that most people run
 
 
 def _cell(ours: Entrant, peers: list[Entrant], job: Job) -> str:
-    leads = [(by_turn(peer.seconds[job], ours.seconds[job]), peer.engine) for peer in peers]
-    ratios, fastest = min(leads, key=lambda lead: median(lead[0]))
-    return f"{median(ratios):.2f}x ±{spread(ratios):.0%} {fastest}"
+    """A peer that stopped after one turn counts only if no other went on."""
+    leads = [
+        (by_turn(p.seconds[job], ours.seconds[job]), p)
+        for p in peers
+        if job in p.seconds and job in ours.seconds
+    ]
+    if not leads:
+        return ""
+    ratios, fastest = min(leads, key=lambda lead: (-len(lead[0]), median(lead[0])))
+    draft = fastest.draft and f" with {fastest.draft}"
+    return f"{median(ratios):.2f}x {report.scatter(ratios)} {fastest.engine}{draft}"
+
+
+def _fields(contest: Contest) -> Iterator[tuple[str, Entrant, list[Entrant]]]:
+    """Each row's name, and whom it compares. Only a row of ours with a draft meets the peers' drafts."""
+    for ours in (each for each in contest.entrants if each.ours):
+        name = ours.name.removeprefix(f"{ours.engine} ")
+        peers = [each for each in contest.entrants if not each.ours and each.precision == ours.precision]
+        plain = [each for each in peers if not each.draft]
+        yield name, ours, peers if ours.draft else plain
+        if ours.draft and len(plain) < len(peers):
+            yield f"{name}, against peers with no draft", ours, plain
+        if not ours.label:
+            yield f"{name}, against {SINGLED_OUT}", ours, [each for each in peers if each.name == SINGLED_OUT]
 
 
 def table(contest: Contest) -> str:
     """The median of each turn's ratio to the fastest peer of the same precision. Empty with no peers."""
-    work, rows = jobs(contest.config), []
-    for ours in (each for each in contest.entrants if each.ours):
-        peers = [each for each in contest.entrants if not each.ours and each.precision == ours.precision]
-        fields = {ours.precision: peers} if peers else {}
-        fields |= {f"{ours.precision}, against {p.name}": [p] for p in peers if p.name == SINGLED_OUT}
-        rows += [[name, *(_cell(ours, field, job) for job in work)] for name, field in fields.items()]
-    return report.markdown([["Against the fastest peer", *(job.name for job in work)], *rows]) if rows else ""
+    tables = []
+    for work in report.parts(contest.jobs):
+        rows = [[name, *(_cell(ours, peers, job) for job in work)] for name, ours, peers in _fields(contest)]
+        if rows := [row for row in rows if any(row[1:])]:
+            heading = f"Times the fastest peer, {report.threads(contest.threads)}"
+            tables.append(report.markdown([[heading, *(job.name for job in work)], *rows]))
+    return "\n\n".join(tables)

@@ -1,32 +1,49 @@
 """The benchmark itself. It runs where gpt2asm and the peers are installed."""
 
 import argparse
-import json
 import os
 import platform
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 import gpt2asm
-from gpt2asm._bench import jobs, report
+from gpt2asm._bench import jobs, record, report
 from gpt2asm._bench.accuracy import Accuracy
 from gpt2asm._bench.contest import Contest, Entrant
 from gpt2asm._bench.gauge import Gauge
 from gpt2asm._bench.modes import has_amx, modes
+from gpt2asm._bench.runner import Ours
 from gpt2asm._formats import read_tokens
 from gpt2asm._host import cpu
-from tools.bench import chart, llmc, ratios, worker
+from tools.bench import chart, llmc, worker
 from tools.bench.options import PEERS, parse
+from tools.bench.results import Results, tables
+
+_STARTING = 2  # engines at a time. Each needs several times its own memory as it starts.
+_SCORE_TOLERANCE = 0.05  # nats, between fp32 engines. llama.cpp keeps its keys and values in fp16.
+
+
+class Engine(NamedTuple):
+    """One process: its first row, and the drafts with which it makes further rows."""
+
+    row: Entrant
+    start: worker.Start
+    drafts: tuple[str, ...] = ()
 
 
 def say(message: str) -> None:
-    print(f"bench > {message}", file=sys.stderr, flush=True)
+    print(f"bench {time.strftime('%H:%M:%S')} > {message}", file=sys.stderr, flush=True)
 
 
 def cpu_name() -> str:
@@ -39,7 +56,7 @@ def cpu_name() -> str:
 
 
 def read_ids(options: argparse.Namespace, model: gpt2asm.Model) -> list[int]:
-    count = max(model.config.context_length, options.windows * jobs.WINDOW + 1)
+    count = max(jobs.TEXT_TOKENS, options.windows * jobs.WINDOW + 1)
     ids = read_tokens(options.tokens)[:count].tolist() if options.tokens else jobs.sample_ids(model, count)
     source = options.tokens or "the built-in text"
     if len(ids) < count:
@@ -50,77 +67,124 @@ def read_ids(options: argparse.Namespace, model: gpt2asm.Model) -> list[int]:
 
 
 class Benchmark:
-    """What the contests share: the tokens, and each engine's accuracy, which is measured in the first."""
+    """What the contests share: the tokens, and each engine's accuracy, which is measured in the first.
+
+    A peer that one contest stops in a job stays out of that job in the next, unless the job is basic.
+    """
 
     def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
         self.options, self.model = options, gpt2asm.load(options.model, precision="fp32")
         self.ids = read_ids(options, self.model)
-        self._greedy = jobs.Ours(self.model).generate(self.ids[0], 8)
+        self._jobs = jobs.chosen_jobs(self.model.config, options.jobs)
         self._windows = jobs.windows(self.ids, options.windows, self.model.config)
         self._reference = scratch / "fp32.npy"
-        worker.save_logits(jobs.Ours(self.model), self._windows, self._reference)
-        self._accuracy: dict[str, Accuracy | None] = {"gpt2asm fp32": None}
+        worker.save_logits(Ours(self.model), self._windows, self._reference)
+        self._accuracy: dict[str, Accuracy] = {}
+        self._stopped: dict[jobs.Job, set[str]] = {}
+        self._prompts, self._texts = (
+            [self.ids[:3], self.ids[3:6]],
+            [self.ids[:4], self.ids[4:9], self.ids[9:11]],
+        )
+        self._greedy = worker.generate(Ours(self.model), self._prompts, 5)
+        self._scores = worker.score(Ours(self.model), self._texts)
 
     def hold_contest(self, threads: int) -> Contest:
-        contest = Contest(self.model.config, threads, [])
+        contest = Contest(self.model.config, threads, self._jobs, [], self.options.cutoff, self._stopped)
         with ExitStack() as stack:
-            for engine, precision, label, start in self._engines(threads):
-                name = f"{engine} {label or precision}"
-                say(f"Starting {name} on {report.threads(threads)}")
-                process = stack.enter_context(closing(worker.Worker(name, start)))
-                generated = process.ask(worker.generate, self.ids[0], len(self._greedy))
-                if len(generated) != len(self._greedy) or (precision == "fp32" and generated != self._greedy):
-                    raise gpt2asm.Error(f"{name} generates other tokens, so it is not doing the same work")
-                if name not in self._accuracy:
-                    self._accuracy[name] = process.ask(worker.accuracy, self._windows, self._reference)
-                time = partial(process.time, ids=self.ids)
-                contest.entrants.append(Entrant(engine, precision, time, self._accuracy[name], label))
+            started, starters = stack.enter_context(ExitStack()), ThreadPoolExecutor(_STARTING)
+            stack.callback(starters.shutdown, cancel_futures=True)
+            for rows in starters.map(partial(self._start, threads, started), self._engines(threads)):
+                contest.entrants += rows
             gauge = Gauge(self.model.backend, threads, max(contest.groups()), amx=has_amx())
-            stack.callback(gauge.close)
-            turns = contest.turns(self.options.rounds)
-            for number, job in enumerate(turns, 1):
+            stack.enter_context(closing(gauge))
+            turns = contest.turns(self.options.rounds, self.options.jobs)
+            for number, (job, turn) in enumerate(turns, 1):
                 say(f"Turn {number} of {len(turns)}: {job.name}")
-                contest.take_turn(job, gauge)
+                contest.take_turn(job, turn, gauge)
+        self._stopped = {job: set(names) for job, names in contest.stopped.items() if not job.basic}
         return contest
 
-    def _engines(self, threads: int) -> Iterator[tuple[str, str, str, worker.Start]]:
-        source = self.options.model
-        for mode in modes():
-            yield mode.engine, mode.precision, "", partial(worker.start_ours, mode, source, threads)
+    def _start(self, threads: int, started: ExitStack, engine: Engine) -> list[Entrant]:
+        """Start an engine, see that it does the same work as ours, and return its rows."""
+        row = engine.row
+        say(f"Starting {row.name} on {report.threads(threads)}")
+        process = started.enter_context(closing(worker.Worker(row.name, engine.start)))
+        if row.precision == "fp32":
+            if process.ask(worker.generate, self._prompts, 5) != self._greedy:
+                raise gpt2asm.Error(f"{row.name} generates other tokens, so it is not doing the same work")
+            if not np.allclose(process.ask(worker.score, self._texts), self._scores, 0, _SCORE_TOLERANCE):
+                raise gpt2asm.Error(f"{row.name} gives other scores, so it is not doing the same work")
+        if row.name not in self._accuracy and not (row.ours and row.precision == "fp32"):
+            self._accuracy[row.name] = process.ask(worker.accuracy, self._windows, self._reference)
+        for draft in ("", *engine.drafts):
+            if process.ask(worker.generate, self._prompts[:1], 5, draft) != self._greedy[:1] and draft:
+                raise gpt2asm.Error(f"{row.name} generates other tokens when it is drafted by {draft}")
+        return [
+            Entrant(
+                row.engine,
+                row.precision,
+                partial(process.time, ids=self.ids, draft=draft),
+                self._accuracy.get(row.name),
+                row.label,
+                row.draft or Path(draft).name,
+            )
+            for draft in ("", *engine.drafts)
+        ]
+
+    def _engines(self, threads: int) -> Iterator[Engine]:
+        source, assistant = self.options.model, self.options.assistant
+        generates = any(job.generates for job in self._jobs)
+        for mode in modes(variants=True):
+            if generates or not mode.draft:
+                row = Entrant(mode.engine, mode.precision, None, label=mode.label, draft=mode.draft or "")
+                yield Engine(row, partial(worker.start_ours, mode, source, threads))
         for module in self.options.peers:
             peer = PEERS[module]
+            drafts = (*peer.drafts, assistant) if peer.assisted and assistant else peer.drafts
             for label, precision in peer.modes.items():
-                yield peer.name, precision, label, partial(worker.start_peer, module, source, label, threads)
+                yield Engine(
+                    Entrant(peer.name, precision, None, label=label),
+                    partial(worker.start_peer, module, source, label, threads),
+                    drafts if generates and precision == "fp32" else (),
+                )
+
+
+def draw(results: Results, folder: Path) -> None:
+    """The charts show the most threads."""
+    results.write_tables(folder)
+    for saved in results.runs[-1:]:
+        chart.draw_all(record.restore(saved), results.title, folder)
+    say(f"Wrote results.md and the charts in {folder}")
 
 
 def run(options: argparse.Namespace, scratch: Path) -> None:
     """Print and write each result as soon as it is known."""
+    if options.redraw:
+        results = Results.read(options.out)
+        print(results.markdown())
+        draw(results, options.out)
+        return
     if options.llmc:
         llmc.check(options.llmc)
     benchmark = Benchmark(options, scratch)
     options.out.mkdir(parents=True, exist_ok=True)
-    title = f"{options.model} on {cpu_name()} ({benchmark.model.backend}), run natively"
+    results = Results(f"{options.model} on {cpu_name()} ({benchmark.model.backend}), run natively")
     counts = options.threads or sorted({1, cpu.default_threads()})
-    parts, runs = [f"{title}\n\n{report.LEGEND}"], []
-    print(parts[0], flush=True)
-
-    def publish(*tables: str) -> None:
-        for table in filter(None, tables):
-            print(f"\n{table}", flush=True)
-            parts.append(table)
-        (options.out / "results.md").write_text("\n\n".join(parts) + "\n", encoding="utf-8")
-
+    print(results.markdown(), flush=True)
     for threads in counts:
         contest = benchmark.hold_contest(threads)
-        publish(report.table(contest), ratios.table(contest))
-        runs.append(report.data(contest))
-        (options.out / "results.json").write_text(json.dumps({"title": title, "runs": runs}))
-        for name, theme in chart.THEMES.items():
-            chart.draw(contest, title, theme, options.out / f"{name}.svg")
-        say(f"Wrote results.md, results.json and the charts in {options.out}")
+        results.runs = sorted([*results.runs, record.data(contest)], key=lambda saved: saved["threads"])
+        results.save(options.out)
+        print(f"\n{tables(contest)}", flush=True)
+        draw(results, options.out)
     for threads in counts if options.llmc else []:
         say(f"Comparing with llm.c on {report.threads(threads)}")
-        publish(llmc.compare(options.llmc, options.model, benchmark.ids, options.windows, threads))
+        results.llmc.append(
+            llmc.compare(options.llmc, options.model, benchmark.ids, options.windows, threads)
+        )
+        results.save(options.out)
+        results.write_tables(options.out)
+        print(f"\n{results.llmc[-1]}", flush=True)
 
 
 def main() -> None:

@@ -14,8 +14,9 @@ import numpy as np
 
 from gpt2asm import Error
 from gpt2asm._bench.accuracy import Accuracy, compare
-from gpt2asm._bench.jobs import Job, Ours, Runner
+from gpt2asm._bench.jobs import Job
 from gpt2asm._bench.modes import Mode
+from gpt2asm._bench.runner import GREEDY, Ours, Runner, Texts
 
 Start = Callable[[], Runner]
 
@@ -30,8 +31,18 @@ def start_peer(module: str, model: str, mode: str, threads: int) -> Runner:
     return runner
 
 
-def generate(runner: Runner, first: int, count: int) -> list[int]:
-    return runner.generate(first, count)
+def _drafted(runner: Any, draft: str) -> Runner:
+    """A peer's rows with a draft share the process of its row without one."""
+    chosen: Runner = runner.drafted(draft) if draft else runner
+    return chosen
+
+
+def generate(runner: Runner, prompts: Texts, count: int, draft: str = "") -> Texts:
+    return _drafted(runner, draft).generate(prompts, count, GREEDY)
+
+
+def score(runner: Runner, texts: Texts) -> Any:
+    return np.concatenate(runner.score(texts))
 
 
 def save_logits(runner: Runner, windows: list[list[int]], path: Path) -> None:
@@ -42,8 +53,8 @@ def accuracy(runner: Runner, windows: list[list[int]], reference: Path) -> Accur
     return compare(zip(np.load(reference, mmap_mode="r"), map(runner.logits, windows), strict=True))
 
 
-def _time(runner: Runner, job: Job, ids: list[int]) -> float:
-    return job.time(runner, ids)
+def _time(runner: Runner, job: Job, turn: int, ids: list[int], draft: str) -> float:
+    return job.time(turn, _drafted(runner, draft), ids)
 
 
 def _serve(start: Start, pipe: Connection) -> None:
@@ -86,8 +97,8 @@ class Worker:
         os.kill(self._process.pid, signal.SIGSTOP)
         return answer
 
-    def time(self, job: Job, ids: list[int]) -> float:
-        return float(self.ask(_time, job, ids))
+    def time(self, job: Job, turn: int, ids: list[int], draft: str = "") -> float:
+        return float(self.ask(_time, job, turn, ids, draft))
 
     def close(self) -> None:
         self._process.kill()

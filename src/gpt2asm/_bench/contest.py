@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,11 +13,12 @@ import numpy as np
 
 from gpt2asm._base.weights import Config
 from gpt2asm._bench.accuracy import Accuracy
+from gpt2asm._bench.choice import Choice
 from gpt2asm._bench.gauge import STREAMS, Gauge
-from gpt2asm._bench.jobs import Job, jobs, matrix_weights
+from gpt2asm._bench.jobs import Job, matrix_weights
 from gpt2asm._engine.recipe import PRECISIONS
 
-_SHORT_TURNS = 3  # of each short job in a round, since their times vary more
+_SHORT_TURNS = 3  # of each short basic job in a round, since their times vary more
 
 
 @dataclass
@@ -24,27 +27,38 @@ class Entrant:
 
     engine: str
     precision: str
-    time: Callable[[Job], float]
+    time: Callable[[Job, int], float] | None  # the seconds of a job's turn. None once the contest is over
     accuracy: Accuracy | None = None  # against our fp32
     label: str = ""  # the engine's own name for the precision
-    seconds: dict[Job, list[float]] = field(default_factory=lambda: defaultdict(list))
+    draft: str = ""  # what guesses ahead in generation
+    seconds: dict[Job, list[float]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
-        return f"{self.engine} {self.label or self.precision}"
+        return f"{self.engine} {self.label or self.precision}" + (self.draft and f", drafted by {self.draft}")
 
     @property
     def ours(self) -> bool:
         return self.engine.startswith("gpt2asm")
 
+    def enters(self, job: Job) -> bool:
+        """A draft changes only generation, and a peer's draft takes only one prompt."""
+        return not self.draft or (job.generates and (self.ours or len(job.lengths) == 1))
+
 
 @dataclass
 class Contest:
-    """Entrants that have one number of threads. Each list of measurements has one for each turn."""
+    """Entrants that have one number of threads. Each list of measurements has one for each turn.
+
+    A peer stops after its first run of a job if that took over `cutoff` times as long as the fastest peer's.
+    """
 
     config: Config
     threads: int
+    jobs: list[Job]
     entrants: list[Entrant]
+    cutoff: float = math.inf
+    stopped: dict[Job, set[str]] = field(default_factory=dict)  # the names of the peers that run it no more
     peaks: dict[Job, dict[str, list[float]]] = field(default_factory=dict)
     reads: dict[tuple[int, int], list[float]] = field(default_factory=lambda: defaultdict(list))
 
@@ -57,30 +71,58 @@ class Contest:
         sizes = sorted(set(map(self.weight_bytes, self.entrants)), reverse=True)
         return {size: [each for each in self.entrants if self.weight_bytes(each) == size] for size in sizes}
 
-    def turns(self, rounds: int) -> list[Job]:
+    def turns(self, rounds: int, choice: Choice) -> list[tuple[Job, int]]:
         """A job's turns come together, so that no engine resizes its buffers between them."""
-        return [job for job in jobs(self.config) for _ in range(rounds * (1 if job.long else _SHORT_TURNS))]
+        return [
+            (job, turn)
+            for job in self.jobs
+            for turn in range(
+                choice.get(job.key) or rounds * (_SHORT_TURNS if job.basic and not job.long_pass else 1)
+            )
+        ]
 
-    def take_turn(self, job: Job, gauge: Gauge) -> None:
+    def take_turn(self, job: Job, turn: int, gauge: Gauge) -> None:
         """Time each entrant once, next to those that it is compared with and to its limit."""
-        if job.long and job not in self.peaks:  # no short warm-up makes an engine allocate all that it needs
-            for entrant in self.entrants:
-                entrant.time(job)
-        if not job.generates:
+        if job.long_pass and not turn:  # no short warm-up makes an engine allocate all that it needs
+            self._time(self.entrants, job, turn)
+            self._stop_the_slow(job)
+            for entrant in self._running(self.entrants, job):
+                entrant.seconds[job].clear()
+        if job.kind == "pass":
             gauge.peaks()  # the warm-up that a pass has
             for name, peak in gauge.peaks().items():
                 self.peaks.setdefault(job, {}).setdefault(name, []).append(peak)
         for size, group in self.groups().items():
-            if job.generates:
+            if job.basic and job.generates:
                 for streams, rate in gauge.bandwidths(size).items():
                     self.reads[size, streams].append(rate)
-            for entrant in group:
-                entrant.seconds[job].append(entrant.time(job))
+            self._time(group, job, turn)
+        if not turn and not job.long_pass:
+            self._stop_the_slow(job)
+
+    def _running(self, entrants: list[Entrant], job: Job) -> list[Entrant]:
+        return [each for each in entrants if each.enters(job) and each.name not in self.stopped.get(job, ())]
+
+    def _time(self, entrants: list[Entrant], job: Job, turn: int) -> None:
+        for entrant in self._running(entrants, job):
+            assert entrant.time
+            entrant.seconds.setdefault(job, []).append(entrant.time(job, turn))
+
+    def _stop_the_slow(self, job: Job) -> None:
+        """A draft's speed depends on the text, so its cutoff is squared, and it stops only other drafts."""
+        peers = [each for each in self._running(self.entrants, job) if not each.ours]
+        for peer, rival in itertools.permutations(peers, 2):
+            allowed = rival.seconds[job][0] * self.cutoff ** (2 if peer.draft else 1)
+            comparable = rival.precision == peer.precision and (peer.draft or not rival.draft)
+            if comparable and peer.seconds[job][0] > allowed:
+                self.stopped.setdefault(job, set()).add(peer.name)
 
     def all_peaks(self) -> dict[str, list[float]]:
         """Each kind of peak, from the turns of every pass."""
         passes = list(self.peaks.values())
-        return {name: [peak for each in passes for peak in each[name]] for name in passes[0]}
+        return {
+            name: [peak for each in passes for peak in each[name]] for first in passes[:1] for name in first
+        }
 
     def bandwidth(self, size: int) -> list[float]:
         """With the number of streams whose median is best. Each turn's own best would be partly luck."""
@@ -97,8 +139,8 @@ class Contest:
 
 
 def by_turn(numerators: Sequence[float], denominators: Sequence[float]) -> list[float]:
-    """Each turn's ratio, from which the machine's drift cancels."""
-    return [above / below for above, below in zip(numerators, denominators, strict=True)]
+    """Each turn's ratio, from which the machine's drift cancels. A peer that stopped has only the first."""
+    return [above / below for above, below in zip(numerators, denominators, strict=False)]
 
 
 def spread(values: Sequence[float]) -> float:

@@ -22,16 +22,31 @@ class Mode(NamedTuple):
     engine: str = "gpt2asm"
     amx_mix: int = 0
     amx_background: int = 0
+    draft: str | None = None
+    attention: str = "fp32"
+
+    @property
+    def label(self) -> str:
+        """Its name for the precision, if that is not the usual one."""
+        return "" if self.attention == "fp32" else f"{self.precision}, {self.attention} attention"
 
     def load(
         self, source: str, threads: int | None, tokenizer: str | None = None, calibration: str | None = None
     ) -> Model:
         """Load a model in this mode. Only the modes that calibrate use `calibration`."""
         settings = Settings(
-            self.precision, chosen_threads(threads), chosen_backend(), self.amx_mix, self.amx_background
+            self.precision,
+            chosen_threads(threads),
+            chosen_backend(),
+            self.amx_mix,
+            self.amx_background,
+            self.draft,
         )
         return open_model(
-            source, settings, tokenizer, calibration if PRECISIONS[self.precision].quantised else None
+            source,
+            settings,
+            tokenizer,
+            calibration if PRECISIONS[self.draft or self.precision].quantised else None,
         )
 
 
@@ -44,11 +59,13 @@ def has_amx() -> bool:
         return False
 
 
-def modes() -> list[Mode]:
-    """Every mode, with fp32 first."""
+def modes(*, variants: bool = False) -> list[Mode]:
+    """Each precision, with fp32 first. The `variants` are those with a draft and with int8 attention."""
     on_amx = [
         *map(Mode, amx.PRECISIONS),
         Mode("amx16", f"gpt2asm GPT2A_AMX_MIX={_SHARE}", amx_mix=_SHARE),
         Mode("amx16", f"gpt2asm GPT2A_AMX_E={_SHARE}", amx_background=_SHARE),
     ]
-    return [Mode("fp32"), Mode("fp16"), Mode("int8"), *(on_amx if has_amx() else [])]
+    every = [Mode("fp32"), Mode("fp32", draft="int8"), Mode("fp16"), Mode("int8")]
+    chosen = [mode for mode in every if variants or mode == Mode(mode.precision)]
+    return [*chosen, *(on_amx if has_amx() else [])]

@@ -1,18 +1,34 @@
-"""A contest's results, as Markdown and as plain data."""
+"""A contest's results, as Markdown."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from statistics import median
-from typing import Any
 
 from gpt2asm._bench.contest import Contest, Entrant, spread
-from gpt2asm._bench.jobs import Job, jobs
+from gpt2asm._bench.jobs import Job
+
+
+def scatter(values: Sequence[float]) -> str:
+    """One measurement says nothing of how much they vary."""
+    return f"±{spread(values):.0%}" if len(values) > 1 else "once"
 
 
 def _cell(contest: Contest, entrant: Entrant, job: Job) -> str:
-    seconds = entrant.seconds[job]
-    speed = job.tokens / median(seconds) if job.generates else 1000 * median(seconds)
-    return f"{speed:,.{int(speed < 100)}f} ±{spread(seconds):.0%} [{contest.share(entrant, job):.0%}]"
+    if not (seconds := entrant.seconds.get(job)):
+        return ""
+    speed = 1000 * median(seconds) if job.kind == "pass" else job.tokens / median(seconds)
+    figure = f"{speed:,.{int(speed < 100)}f}"
+    if not job.basic:
+        return f"{figure} {scatter(seconds)}"
+    # Our cells here keep one form, for the scripts that read them.
+    varies = f"±{spread(seconds):.0%}" if entrant.ours else scatter(seconds)
+    return f"{figure} {varies} [{contest.share(entrant, job):.0%}]"
+
+
+def parts(jobs: list[Job]) -> tuple[list[Job], list[Job]]:
+    """The basic jobs and the rest, which are too many for one table."""
+    return [job for job in jobs if job.basic], [job for job in jobs if not job.basic]
 
 
 def threads(count: int) -> str:
@@ -30,45 +46,29 @@ def markdown(rows: list[list[str]]) -> str:
 
 
 def table(contest: Contest) -> str:
-    """Each entrant's speed and accuracy, and the machine's limits."""
-    work = jobs(contest.config)
-    headings = [f"{job.name}, {'tokens/s' if job.generates else 'ms'}" for job in work]
+    """Each entrant's speed and accuracy, the machine's limits, and then the speeds in the other jobs."""
+    basic, rest = parts(contest.jobs)
+    headings = [f"{job.name}, {'tokens/s' if job.generates else 'ms'}" for job in basic]
     rows = [[threads(contest.threads), *headings, "KL", "top token differs"]]
+    more = [[f"{threads(contest.threads)}, tokens/s", *(job.name for job in rest)]]
     for entrant in contest.entrants:
         found = entrant.accuracy
         accuracy = [f"{found.kl:.2g}", f"{found.disagreement:.1%}"] if found else ["", ""]
-        rows.append([entrant.name, *(_cell(contest, entrant, job) for job in work), *accuracy])
+        rows.append([entrant.name, *(_cell(contest, entrant, job) for job in basic), *accuracy])
+        if entrant.seconds.keys() & rest:
+            more.append([entrant.name, *(_cell(contest, entrant, job) for job in rest)])
+    return "\n\n".join(filter(None, [markdown(rows), _limits(contest), markdown(more) if rest else ""]))
+
+
+def _limits(contest: Contest) -> str:
     peaks = ", ".join(f"{name} {median(values) / 1e9:,.0f}" for name, values in contest.all_peaks().items())
-    rates = {size: median(contest.bandwidth(size)) for size in sorted(contest.groups())}
+    rates = {size: median(contest.bandwidth(size)) for size in sorted(contest.groups()) if contest.reads}
     reads = ", ".join(f"{rate / 1e9:.1f} over {size / 1e6:,.4g} MB" for size, rate in rates.items())
-    return f"{markdown(rows)}\n\nPeak GFLOP/s: {peaks}. Read bandwidth in GB/s: {reads}."
+    limits = {"Peak GFLOP/s": peaks, "Read bandwidth in GB/s": reads}
+    return " ".join(f"{name}: {figures}." for name, figures in limits.items() if figures)
 
 
 LEGEND = (
     "Medians, ± half the interquartile range. In brackets: a pass's share of the fp32 peak, and\n"
     "generation's share of the bandwidth in the same turn. Accuracy is against gpt2asm in fp32."
 )
-
-
-def data(contest: Contest) -> dict[str, Any]:
-    """Every measurement, for JSON."""
-    return {
-        "threads": contest.threads,
-        "peak_flops": contest.all_peaks(),
-        "reads": [
-            {"bytes": size, "streams": streams, "bytes_per_second": values}
-            for (size, streams), values in contest.reads.items()
-        ],
-        "entrants": [
-            {
-                "engine": entrant.engine,
-                "precision": entrant.precision,
-                "accuracy": entrant.accuracy._asdict() if entrant.accuracy else None,
-                "jobs": {
-                    job.name: {"tokens": job.tokens, "seconds": seconds, "share": contest.share(entrant, job)}
-                    for job, seconds in entrant.seconds.items()
-                },
-            }
-            for entrant in contest.entrants
-        ],
-    }

@@ -7,6 +7,7 @@ import functools
 import json
 from contextlib import ExitStack
 
+from gpt2asm._bench import choice
 from gpt2asm._cli.common import add_model_options
 
 _WINDOWS = 8
@@ -15,45 +16,54 @@ _WINDOWS = 8
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="(default: 3)")
     parser.add_argument("--json", action="store_true", help="print every measurement")
+    # This abbreviation was released, and argparse would now find that it fits two options.
+    parser.add_argument("--j", dest="json", action="store_true", help=argparse.SUPPRESS)
+    choice.add_option(parser)
     add_model_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     from gpt2asm._base.arguments import integer
     from gpt2asm._base.progress import progress_bar
-    from gpt2asm._bench import jobs, report
+    from gpt2asm._bench import jobs, record, report
     from gpt2asm._bench.accuracy import compare
     from gpt2asm._bench.contest import Contest, Entrant
     from gpt2asm._bench.gauge import Gauge
     from gpt2asm._bench.modes import has_amx, modes
+    from gpt2asm._bench.runner import Ours
     from gpt2asm._dispatch import settings
 
     rounds = integer("--rounds", options.rounds, 1)
     only = options.precision and settings.chosen_precision(options.precision)
     given = {name: getattr(options, name) for name in ("tokenizer", "threads", "calibration")}
+    wanted = choice.merged(options.jobs or [])
     with ExitStack() as stack:
-        chosen = [mode for mode in modes() if not only or mode.precision in ("fp32", only)]
+        chosen = [
+            mode for mode in modes(variants=bool(wanted)) if not only or mode.precision in ("fp32", only)
+        ]
         models = [stack.enter_context(mode.load(options.model, **given)) for mode in chosen]
         fp32, config = models[0], models[0].config
-        ids = jobs.sample_ids(fp32, max(config.context_length, _WINDOWS * jobs.WINDOW))
+        work = jobs.chosen_jobs(config, wanted) if wanted else jobs.basic_jobs(config.context_length)
+        ids = jobs.sample_ids(fp32, max(config.context_length, jobs.TEXT_TOKENS))
         windows = jobs.windows(ids, _WINDOWS, config)
         reference = list(map(fp32.logits, windows))
 
-        contest = Contest(config, fp32.threads, [])
+        contest = Contest(config, fp32.threads, work, [])
         for mode, model in zip(chosen, models, strict=True):
-            accuracy = (
-                compare(zip(reference, map(model.logits, windows), strict=True)) if model != fp32 else None
+            pairs = zip(reference, map(model.logits, windows), strict=True)
+            accuracy = compare(pairs) if mode.precision != "fp32" else None
+            time = functools.partial(jobs.Job.time, runner=Ours(model), ids=ids)
+            contest.entrants.append(
+                Entrant(mode.engine, mode.precision, time, accuracy, mode.label, mode.draft or "")
             )
-            time = functools.partial(jobs.Job.time, runner=jobs.Ours(model), ids=ids)
-            contest.entrants.append(Entrant(mode.engine, mode.precision, time, accuracy))
         gauge = Gauge(fp32.backend, fp32.threads, 4 * jobs.matrix_weights(config), amx=has_amx())
         stack.callback(gauge.close)
-        turns = contest.turns(rounds)
+        turns = contest.turns(rounds, wanted)
         with progress_bar("timing", len(turns), "turn") as advance:
-            for job in turns:
-                contest.take_turn(job, gauge)
+            for job, turn in turns:
+                contest.take_turn(job, turn, gauge)
                 advance()
     if options.json:
-        print(json.dumps({"backend": fp32.backend, **report.data(contest)}))
+        print(json.dumps({"backend": fp32.backend, **record.data(contest)}))
     else:
         print(f"{report.table(contest)}\n{report.LEGEND} The backend is {fp32.backend}.")

@@ -1,6 +1,8 @@
-"""Other engines, each at its best. A module has a `Peer(model, mode, threads)`, which is a Runner."""
+"""Other engines, each at its best. A module has a `Peer(model, mode, threads)`, which is a Runner.
 
-from abc import ABC, abstractmethod
+A Peer that can guess ahead has `drafted(draft)`, which returns a Runner that generates in that way.
+"""
+
 from typing import Any
 
 import numpy as np
@@ -10,20 +12,6 @@ from gpt2asm._host import cpu
 
 # For products of bytes. Without VNNI, x86-64 would saturate, so their makers advise 7-bit weights.
 LARGEST_WEIGHT = 127 if cpu.features() & {"avx512vnni", "neon"} else 64
-
-
-class Stepper(ABC):
-    """An engine that leaves the loop of generation to its caller."""
-
-    @abstractmethod
-    def logits(self, ids: list[int], seen: int = 0) -> Any:
-        """The logits of `ids`, which follow the `seen` tokens in the KV cache."""
-
-    def generate(self, first: int, count: int) -> list[int]:
-        tokens = [first]
-        for seen in range(count):
-            tokens.append(int(self.logits(tokens[-1:], seen).argmax()))
-        return tokens[1:]
 
 
 def quantize(weight: Floats, largest: int = 127) -> tuple[Any, Floats]:

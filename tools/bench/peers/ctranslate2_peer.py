@@ -7,8 +7,10 @@ from typing import Any
 import ctranslate2
 import numpy as np
 
-from gpt2asm._base.weights import Linear, Norm, Weights
+from gpt2asm._base.weights import Floats, Linear, Norm, Weights
+from gpt2asm._bench.runner import Sampler, Texts
 from gpt2asm._formats import open_checkpoint
+from tools.bench.peers.stepper import batches
 
 
 def _write(weights: Weights, folder: str) -> None:
@@ -41,6 +43,10 @@ def _write(weights: Weights, folder: str) -> None:
     spec.save(folder)
 
 
+def _spelt(texts: Texts) -> list[list[str]]:
+    return [list(map(str, text)) for text in texts]
+
+
 class Peer:
     def __init__(self, model: str, precision: str, threads: int) -> None:
         os.environ.setdefault("CT2_CPU_ALLOCATOR_CACHE_MB", "2048")  # so that it reuses a long pass's buffers
@@ -52,8 +58,20 @@ class Peer:
     def logits(self, ids: list[int]) -> Any:
         return np.asarray(self._generator.forward_batch([ids]))[0]
 
-    def generate(self, first: int, count: int) -> list[int]:
-        (result,) = self._generator.generate_batch(
-            [[str(first)]], max_length=count, end_token=[], include_prompt_in_result=False
+    def generate(self, prompts: Texts, count: int, sampler: Sampler) -> Texts:
+        results = self._generator.generate_batch(
+            _spelt(prompts),
+            max_length=count,
+            end_token=[],
+            include_prompt_in_result=False,  # so that it reads a prompt in one pass
+            sampling_topk=1 if sampler.greedy else sampler.top_k or 0,
+            sampling_topp=sampler.top_p or 1,
         )
-        return list(result.sequences_ids[0])
+        return [list(result.sequences_ids[0]) for result in results]
+
+    def score(self, texts: Texts) -> list[Floats]:
+        found: dict[int, Any] = {}
+        for batch in batches(texts):
+            results = self._generator.score_batch(_spelt([texts[i] for i in batch]), max_input_length=0)
+            found |= {i: result.log_probs for i, result in zip(batch, results, strict=True)}
+        return [np.array(found[i], np.float32) for i in range(len(texts))]

@@ -1,5 +1,6 @@
 """A graph of ONNX Runtime's fused operators, with a KV cache that is updated in place. int8 is dynamic."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,13 @@ import onnxruntime
 from onnx import TensorProto, helper
 
 from gpt2asm._base.weights import Floats, Linear, Norm, Weights
+from gpt2asm._bench.runner import Texts
 from gpt2asm._formats import open_checkpoint
-from tools.bench.peers import LARGEST_WEIGHT, Stepper, quantize
+from tools.bench.peers import LARGEST_WEIGHT, quantize
+from tools.bench.peers.stepper import Stepper
 
 FUSED = "com.microsoft"
+_wrap = onnxruntime.OrtValue.ortvalue_from_numpy
 
 
 def _graph(weights: Weights, precision: str) -> tuple[bytes, dict[str, Any]]:
@@ -53,15 +57,19 @@ def _graph(weights: Weights, precision: str) -> tuple[bytes, dict[str, Any]]:
         x = node("Add", x, linear(attended, block.attproj))
         hidden = node("FastGelu", linear(norm(x, block.ln2), block.fc), domain=FUSED)
         x = node("Add", x, linear(hidden, block.fcproj))
-    product(norm(x, weights.lnf), weights.head.T)
+    product(norm(node("Gather", x, "picks", axis=1), weights.lnf), weights.head.T)
     nodes[-1].output[0] = "logits"
 
     value, caches = helper.make_tensor_value_info, range(2 * config.n_layer)
-    shape = [1, config.n_head, config.context_length, config.head_size]
-    given = [value(name, TensorProto.INT64, [1, "tokens"]) for name in ("ids", "positions")]
-    given += [value("last", TensorProto.INT32, [1]), value("total", TensorProto.INT32, [])]
+    shape = ["batch", config.n_head, "room", config.head_size]
+    given = [value("ids", TensorProto.INT64, ["batch", "tokens"])]
+    given += [
+        value("positions", TensorProto.INT64, [1, "tokens"]),
+        value("picks", TensorProto.INT64, ["wanted"]),
+    ]
+    given += [value("last", TensorProto.INT32, ["batch"]), value("total", TensorProto.INT32, [])]
     given += [value(f"past{i}", TensorProto.FLOAT, shape) for i in caches]
-    results = [value("logits", TensorProto.FLOAT, [1, "tokens", config.vocab_size])]
+    results = [value("logits", TensorProto.FLOAT, ["batch", "wanted", config.vocab_size])]
     results += [value(f"present{i}", TensorProto.FLOAT, shape) for i in caches]
     graph = helper.make_graph(nodes, "gpt2", given, results)
     for name, array in constants.items():
@@ -76,31 +84,41 @@ def _graph(weights: Weights, precision: str) -> tuple[bytes, dict[str, Any]]:
 class Peer(Stepper):
     def __init__(self, model: str, precision: str, threads: int) -> None:
         weights = open_checkpoint(model).read()
-        config, wrap = weights.config, onnxruntime.OrtValue.ortvalue_from_numpy
+        self._config = weights.config
         graph, constants = _graph(weights, precision)
-        self._constants = list(map(wrap, constants.values()))
+        self._constants = list(map(_wrap, constants.values()))
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.add_external_initializers(list(constants), self._constants)
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         self._binding = self._session.io_binding()
-        self._out = np.zeros((config.context_length, config.vocab_size), np.float32)
-        shape = (2 * config.n_layer, 1, config.n_head, config.context_length, config.head_size)
-        self._caches = np.zeros(shape, np.float32)
-        for i, cache in enumerate(map(wrap, self._caches)):
+        self._buffers: dict[str, Floats] = {}
+
+    def _buffer(self, name: str, *shape: int) -> Floats:
+        """Memory that is kept from call to call, and only grows."""
+        size = math.prod(shape)
+        if len(self._buffers.get(name, ())) < size:
+            self._buffers[name] = np.zeros(size, np.float32)
+        return self._buffers[name][:size].reshape(shape)
+
+    def begin(self, batch: int, length: int) -> None:
+        config = self._config
+        caches = self._buffer("caches", 2 * config.n_layer, batch, config.n_head, length, config.head_size)
+        for i, cache in enumerate(map(_wrap, caches)):
             self._binding.bind_ortvalue_input(f"past{i}", cache)
             self._binding.bind_ortvalue_output(f"present{i}", cache)
 
-    def logits(self, ids: list[int], seen: int = 0) -> Any:
-        total, out = seen + len(ids), self._out[: len(ids)]
+    def forward(self, rows: Texts, seen: int, wanted: int) -> Any:
+        length, out = len(rows[0]), self._buffer("logits", len(rows), wanted, self._config.vocab_size)
         given = {
-            "ids": np.array([ids]),
-            "positions": np.arange(seen, total)[None],
-            "last": np.array([total - 1], np.int32),
-            "total": np.array(total, np.int32),
+            "ids": np.array(rows),
+            "positions": np.arange(seen, seen + length)[None],
+            "picks": np.arange(length - wanted, length),
+            "last": np.full(len(rows), seen + length - 1, np.int32),
+            "total": np.array(seen + length, np.int32),
         }
         for name, array in given.items():
             self._binding.bind_cpu_input(name, array)
-        self._binding.bind_output("logits", "cpu", 0, np.float32, [1, *out.shape], out.ctypes.data)
+        self._binding.bind_output("logits", "cpu", 0, np.float32, out.shape, out.ctypes.data)
         self._session.run_with_iobinding(self._binding)
         return out

@@ -11,8 +11,10 @@ from openvino._offline_transformations import compress_model_transformation
 import gpt2asm
 from gpt2asm._base.weights import Floats, Linear, Norm, Weights
 from gpt2asm._bench.jobs import WINDOW, sample_ids
+from gpt2asm._bench.runner import Texts
 from gpt2asm._formats import open_checkpoint
-from tools.bench.peers import LARGEST_WEIGHT, Stepper, quantize
+from tools.bench.peers import LARGEST_WEIGHT, quantize
+from tools.bench.peers.stepper import Stepper
 
 Product = Callable[[Any, Floats], Any]  # the nodes that multiply by an (in, out) matrix
 
@@ -47,7 +49,7 @@ def _int8_static(weights: Weights, ids: list[int]) -> Product:
 
     graph = _graph(weights, watched)
     graph.add_outputs([each.output(0) for each in ranges])
-    _, *seen = openvino.Core().compile_model(graph, "CPU")(_inputs(ids, 0)).values()
+    _, *seen = openvino.Core().compile_model(graph, "CPU")(_inputs([ids], 0, len(ids))).values()
     largest = iter(seen)
 
     def product(x: Any, weight: Floats) -> Any:
@@ -60,8 +62,10 @@ def _int8_static(weights: Weights, ids: list[int]) -> Product:
     return product
 
 
-def _inputs(ids: list[int], seen: int) -> list[Any]:
-    return [np.array([ids]), np.arange(seen, seen + len(ids))[None], np.zeros(1, np.int32)]
+def _inputs(rows: Texts, seen: int, wanted: int) -> list[Any]:
+    length = len(rows[0])
+    positions, picks = np.arange(seen, seen + length)[None], np.arange(length - wanted, length)
+    return [np.array(rows), positions, picks, np.arange(len(rows), dtype=np.int32)]
 
 
 def _graph(weights: Weights, product: Product) -> Any:
@@ -69,6 +73,9 @@ def _graph(weights: Weights, product: Product) -> Any:
     sinks: list[Any] = []
     ids, positions = (op.parameter([-1, -1], np.int64, name=name) for name in ("ids", "positions"))
     beam = op.parameter([-1], np.int32, name="beam_idx")
+    picks = op.parameter([-1], np.int64, name="picks")
+    batch = op.gather(op.shape_of(ids), constant([0]), constant(0))
+    nothing = op.concat([batch, constant([config.n_head, 0, config.head_size])], 0)
 
     def norm(x: Any, layer: Norm) -> Any:
         x = op.mvn(x, constant([-1]), True, config.layer_norm_epsilon, "inside_sqrt")
@@ -79,7 +86,7 @@ def _graph(weights: Weights, product: Product) -> Any:
 
     def remembered(new: Any) -> Any:
         name, shape = f"cache{len(sinks)}", [-1, config.n_head, -1, config.head_size]
-        empty = op.constant(np.zeros((1, config.n_head, 0, config.head_size), np.float32))
+        empty = op.broadcast(constant(np.float32(0)), nothing)
         past = op.read_value(empty, name, np.float32, openvino.PartialShape(shape))
         both = op.concat([op.gather(past, beam, constant(0)), new], 2)
         sinks.append(op.assign(both, name))
@@ -94,8 +101,8 @@ def _graph(weights: Weights, product: Product) -> Any:
         attended = op.reshape(op.transpose(attended, swap), constant([0, 0, config.n_embd]), True)
         x = op.add(x, linear(attended, block.attproj))
         x = op.add(x, linear(op.gelu(linear(norm(x, block.ln2), block.fc), "tanh"), block.fcproj))
-    logits = op.result(product(norm(x, weights.lnf), weights.head.T))
-    return openvino.Model([logits], sinks, [ids, positions, beam])
+    logits = op.result(product(norm(op.gather(x, picks, 1), weights.lnf), weights.head.T))
+    return openvino.Model([logits], sinks, [ids, positions, picks, beam])
 
 
 class Peer(Stepper):
@@ -113,7 +120,8 @@ class Peer(Stepper):
             compress_model_transformation(graph)  # as saving it does
         self._request = openvino.Core().compile_model(graph, "CPU", settings).create_infer_request()
 
-    def logits(self, ids: list[int], seen: int = 0) -> Any:
-        if not seen:
-            self._request.reset_state()
-        return self._request.infer(_inputs(ids, seen), share_outputs=True)[0][0]
+    def begin(self, batch: int, length: int) -> None:
+        self._request.reset_state()
+
+    def forward(self, rows: Texts, seen: int, wanted: int) -> Any:
+        return self._request.infer(_inputs(rows, seen, wanted), share_outputs=True)[0]
