@@ -148,9 +148,8 @@ def test_no_turn_reuses_a_kept_prefix(checkpoint, first, monkeypatch):
             read.clear()
             job.time(turn, Ours(model), [first] * 200)
             # The draft and the model each come to the prompt with nothing.
-            assert [each.cached for each in read if each.tokens[0] == first and len(each.tokens) == 50][
-                :2
-            ] == [0, 0]
+            whole = [each.cached for each in read if each.tokens == [first] * 50]
+            assert whole[:2] == [0, 0]
 
 
 def fixed(engine, precision, seconds, **fields):
@@ -172,15 +171,38 @@ def test_only_a_peer_that_is_far_behind_stops_after_one_run():
     work = [JOBS[key] for key in ("long-pass", "greedy", "batch", "sentences")]
     contest = held(work, entrants, 3, cutoff=1.5)
     runs = [[len(each.seconds.get(job, [])) for job in work] for each in entrants]
-    assert runs == [[3] * 4, [3] * 4, [3] * 4, [1] * 4, [0, 3, 0, 0], [3] * 4, [0, 3, 0, 0], [0, 1, 0, 0]]
+    assert runs == [
+        [3] * 4,
+        [3] * 4,
+        [3] * 4,
+        [1, 1, 0, 0],
+        [0, 3, 0, 0],
+        [3] * 4,
+        [0, 3, 0, 0],
+        [0, 1, 0, 0],
+    ]
     rows = [row for row in cells(report.table(contest)) if row and row[0].startswith("C fp32")]
     assert rows[0][1].startswith("3,100 once [")
-    assert rows[3] == ["C fp32, drafted by x", "48.0 ±0%", "", ""]
+    assert rows[2:] == [["C fp32", "15.5 once", "", ""], ["C fp32, drafted by x", "48.0 ±0%", "", ""]]
 
     again = [replace(each, seconds={}) for each in entrants]
     later = held(work[1:], again, 2, cutoff=1.5, stopped=contest.stopped)
     assert [len(each.seconds.get(work[1], [])) for each in again] == [2, 2, 2, 0, 2, 2, 2, 0]
     assert cells(ratios.table(later))[0] == ["fp32", *["0.22x ±0% A"] * 3]
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize(
+    ("earlier", "runs"), [(["short-pass", "greedy"], [1, 1, 0]), (["short-pass"], [1, 1, 1])]
+)
+def test_a_peer_sits_out_a_mixed_job_only_if_it_is_behind_in_both_kinds_of_work(earlier, runs):
+    entrants = [
+        Entrant("A", "fp32", lambda job, turn: 9 if job.generates else 1),
+        Entrant("B", "fp32", lambda job, turn: 1 if job.generates else 9),
+        fixed("C", "fp32", 3),
+    ]
+    held([JOBS[key] for key in (*earlier, "batch")], entrants, 1, cutoff=2)
+    assert [len(each.seconds.get(JOBS["batch"], [])) for each in entrants] == runs
 
 
 @pytest.mark.portable
@@ -285,7 +307,7 @@ def test_ratios_are_by_turn_and_against_the_fastest_peer_of_a_precision():
         ("--windows -1", "--windows: expected 1 or more, got -1"),
         ("--threads 2 0", "--threads: expected 1 or more, got 0"),
         ("--cutoff 0.5", "--cutoff: expected 1 or more, got 0.5"),
-        ("--redraw --out absent", "results.json is not a file"),
+        ("--draw-again --out absent", "results.json is not a file"),
         ("--llmc absent.so", "--llmc: absent.so is not a file"),
         ("--tokens absent.bin", "--tokens: absent.bin is not a file"),
     ],

@@ -18,7 +18,8 @@ if __name__ == "__main__":
     sys.path.insert(0, str(ROOT / "src"))  # The package names the jobs, and is not yet installed.
     from tools.bench.options import PEERS, parse
 
-    wanted = {need for peer in parse(sys.argv[1:]).peers for need in PEERS[peer].requirements}
+    peers = [PEERS[name] for name in parse(sys.argv[1:]).peers]
+    wanted = {need for peer in peers if not peer.apart for need in peer.requirements}
     with tempfile.TemporaryDirectory(prefix="gpt2asm-") as scratch:
         if platform.system() == "Darwin":
             wheel = build_system_wheel(ROOT, Path(scratch))

@@ -52,7 +52,7 @@ def draw_all(contest: Contest, title: str, folder: Path, suffix: str = ".svg") -
 
 def draw(contest: Contest, work: list[Job], title: str, theme: Theme, path: Path) -> None:
     rows = _rows(contest, work)
-    height, widths = 1.55 + 0.25 * (rows[-1][0] + 1), [3.2, *[1.35] * len(work), 0.95]
+    height, widths = 1.55 + 0.25 * (rows[-1][0] + 1), [3.7, *[1.35] * len(work), 0.95]
     figure = Figure(figsize=(max(sum(widths) + 0.5, 9), height), facecolor=theme.paper)
     heading = f"Tokens a second on {report.threads(contest.threads)}"
     if any(entrant.draft for _, entrant in rows):
@@ -80,7 +80,7 @@ def draw(contest: Contest, work: list[Job], title: str, theme: Theme, path: Path
         axes.set_xlim(0, 1.65 * fastest)
         axes.set_title(_heading(job), loc="left", color=theme.ink, size=10)
     for y, entrant in rows:
-        exact = "identical" if entrant.draft else "reference"
+        exact = ("identical" if entrant.draft else "reference") if entrant.ours else ""
         write(names, 0, y, entrant.name, entrant)
         write(
             accuracy,

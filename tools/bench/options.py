@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gpt2asm._bench import choice
 
 MODEL, ASSISTANT = "openai-community/gpt2", "distilbert/distilgpt2"
+PLAIN = ""  # no draft
 LOOKUP = "prompt lookup"  # a draft that copies what followed the last tokens earlier in the text
 
 
@@ -16,14 +17,15 @@ class Peer(NamedTuple):
     name: str
     modes: dict[str, str]  # its own name for each, and the precision of ours that it is compared with
     requirements: list[str]
-    drafts: tuple[str, ...] = ()  # what can guess ahead for its fp32 mode
+    drafts: tuple[str, ...] = (PLAIN,)  # what guesses ahead in each row of its fp32 mode
     assisted: bool = False  # whether a smaller model can too
+    apart: bool = False  # whether its requirements clash with the others', and so have their own folder
 
 
 _BOTH = {"fp32": "fp32", "int8": "int8"}
 PEERS = {
     "pytorch": Peer(
-        "PyTorch", {"fp32": "fp32"}, ["torch==2.13.0", "transformers==5.27.1"], (LOOKUP,), assisted=True
+        "PyTorch", {"fp32": "fp32"}, ["torch==2.13.0", "transformers==5.27.1"], (PLAIN, LOOKUP), assisted=True
     ),
     "onnxruntime": Peer("ONNX Runtime", _BOTH, ["onnx==1.24.0", "onnxruntime==1.32.0"]),
     "openvino": Peer(
@@ -31,12 +33,19 @@ PEERS = {
         {"fp32": "fp32", "16-bit": "fp16", "int8 weights": "int8", "int8 static": "int8"},
         ["openvino==2026.5.1"],
     ),
+    "openvino_genai": Peer(
+        "OpenVINO GenAI",
+        {"fp32": "fp32"},
+        ["openvino-genai==2026.4.1.0"],
+        (LOOKUP, "int8 weights"),
+        apart=True,
+    ),
     "ctranslate2": Peer("CTranslate2", _BOTH, ["ctranslate2==4.9.4"]),
     "llamacpp": Peer(
         "llama.cpp",
         {"F32": "fp32", "F16": "fp16", "Q8_0": "int8"},
         ["gguf==0.19.0", "llama-cpp-python==0.3.38"],
-        (LOOKUP, "Q8_0"),
+        (PLAIN, LOOKUP, "Q8_0"),
     ),
 }
 
@@ -60,9 +69,11 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         type=float,
         default=math.inf,
         metavar="RATIO",
-        help="time a peer only once in a job that takes it so many times as long as the fastest peer",
+        help="save time on a peer that takes so many times as long as the fastest peer",
     )
-    parser.add_argument("--redraw", action="store_true", help="only remake the tables and charts in --out")
+    parser.add_argument(
+        "--draw-again", action="store_true", help="only remake the tables and charts in --out"
+    )
     parser.add_argument("--threads", type=int, nargs="+", help="(default: 1, and one for each core)")
     parser.add_argument("--rounds", type=int, default=3, help="(default: 3)")
     parser.add_argument("--tokens", type=Path, help="an llm.c token file, in place of Python's manual")
@@ -76,8 +87,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     for name, count in (counts | {"cutoff": options.cutoff}).items():
         if not count >= 1:
             sys.exit(f"bench: --{name}: expected 1 or more, got {count}")
-    saved = options.out / "results.json" if options.redraw else None
-    for name, path in {"llmc": options.llmc, "tokens": options.tokens, "redraw": saved}.items():
+    saved = options.out / "results.json" if options.draw_again else None
+    for name, path in {"llmc": options.llmc, "tokens": options.tokens, "draw-again": saved}.items():
         if path and not path.is_file():
             sys.exit(f"bench: --{name}: {path} is not a file")
     return options

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -27,19 +28,20 @@ from gpt2asm._bench.runner import Ours
 from gpt2asm._formats import read_tokens
 from gpt2asm._host import cpu
 from tools.bench import chart, llmc, worker
-from tools.bench.options import PEERS, parse
+from tools.bench.options import PEERS, PLAIN, parse
 from tools.bench.results import Results, tables
+from tools.cache import environment
 
 _STARTING = 2  # engines at a time. Each needs several times its own memory as it starts.
 _SCORE_TOLERANCE = 0.05  # nats, between fp32 engines. llama.cpp keeps its keys and values in fp16.
 
 
 class Engine(NamedTuple):
-    """One process: its first row, and the drafts with which it makes further rows."""
+    """One process: what its rows have in common, and the draft of each."""
 
     row: Entrant
     start: worker.Start
-    drafts: tuple[str, ...] = ()
+    drafts: tuple[str, ...] = (PLAIN,)
 
 
 def say(message: str) -> None:
@@ -69,7 +71,7 @@ def read_ids(options: argparse.Namespace, model: gpt2asm.Model) -> list[int]:
 class Benchmark:
     """What the contests share: the tokens, and each engine's accuracy, which is measured in the first.
 
-    A peer that one contest stops in a job stays out of that job in the next, unless the job is basic.
+    A peer that one contest stops in a job stays out of it in the next, unless it is short and basic.
     """
 
     def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
@@ -101,7 +103,9 @@ class Benchmark:
             for number, (job, turn) in enumerate(turns, 1):
                 say(f"Turn {number} of {len(turns)}: {job.name}")
                 contest.take_turn(job, turn, gauge)
-        self._stopped = {job: set(names) for job, names in contest.stopped.items() if not job.basic}
+        self._stopped = {
+            job: names for job, names in contest.stopped.items() if job.long_pass or not job.basic
+        }
         return contest
 
     def _start(self, threads: int, started: ExitStack, engine: Engine) -> list[Entrant]:
@@ -109,16 +113,14 @@ class Benchmark:
         row = engine.row
         say(f"Starting {row.name} on {report.threads(threads)}")
         process = started.enter_context(closing(worker.Worker(row.name, engine.start)))
-        if row.precision == "fp32":
-            if process.ask(worker.generate, self._prompts, 5) != self._greedy:
-                raise gpt2asm.Error(f"{row.name} generates other tokens, so it is not doing the same work")
-            if not np.allclose(process.ask(worker.score, self._texts), self._scores, 0, _SCORE_TOLERANCE):
-                raise gpt2asm.Error(f"{row.name} gives other scores, so it is not doing the same work")
-        if row.name not in self._accuracy and not (row.ours and row.precision == "fp32"):
-            self._accuracy[row.name] = process.ask(worker.accuracy, self._windows, self._reference)
-        for draft in ("", *engine.drafts):
-            if process.ask(worker.generate, self._prompts[:1], 5, draft) != self._greedy[:1] and draft:
-                raise gpt2asm.Error(f"{row.name} generates other tokens when it is drafted by {draft}")
+        for draft in engine.drafts:
+            prompts = self._prompts[:1] if draft else self._prompts
+            found = process.ask(worker.generate, prompts, 5, draft)
+            if row.precision == "fp32" and found != self._greedy[: len(prompts)]:
+                name = replace(row, draft=row.draft or draft).name
+                raise gpt2asm.Error(f"{name} generates other tokens, so it is not doing the same work")
+        if PLAIN in engine.drafts and row.name not in self._accuracy:
+            self._check_predictions(row, process)
         return [
             Entrant(
                 row.engine,
@@ -128,8 +130,16 @@ class Benchmark:
                 row.label,
                 row.draft or Path(draft).name,
             )
-            for draft in ("", *engine.drafts)
+            for draft in engine.drafts
         ]
+
+    def _check_predictions(self, row: Entrant, process: worker.Worker) -> None:
+        if row.precision == "fp32":
+            if not np.allclose(process.ask(worker.score, self._texts), self._scores, 0, _SCORE_TOLERANCE):
+                raise gpt2asm.Error(f"{row.name} gives other scores, so it is not doing the same work")
+            if row.ours:
+                return
+        self._accuracy[row.name] = process.ask(worker.accuracy, self._windows, self._reference)
 
     def _engines(self, threads: int) -> Iterator[Engine]:
         source, assistant = self.options.model, self.options.assistant
@@ -141,11 +151,18 @@ class Benchmark:
         for module in self.options.peers:
             peer = PEERS[module]
             drafts = (*peer.drafts, assistant) if peer.assisted and assistant else peer.drafts
-            for label, precision in peer.modes.items():
+            drafts = tuple(draft for draft in drafts if generates or draft == PLAIN)
+            folders = (
+                environment(module, peer.requirements).parent.glob("lib/*/site-packages")
+                if peer.apart
+                else []
+            )
+            packages = list(map(str, folders))
+            for label, precision in peer.modes.items() if drafts else ():
                 yield Engine(
                     Entrant(peer.name, precision, None, label=label),
-                    partial(worker.start_peer, module, source, label, threads),
-                    drafts if generates and precision == "fp32" else (),
+                    partial(worker.start_peer, module, source, label, threads, packages),
+                    drafts if precision == "fp32" else (PLAIN,),
                 )
 
 
@@ -159,7 +176,7 @@ def draw(results: Results, folder: Path) -> None:
 
 def run(options: argparse.Namespace, scratch: Path) -> None:
     """Print and write each result as soon as it is known."""
-    if options.redraw:
+    if options.draw_again:
         results = Results.read(options.out)
         print(results.markdown())
         draw(results, options.out)

@@ -4,6 +4,7 @@ import importlib
 import multiprocessing
 import os
 import signal
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -25,7 +26,9 @@ def start_ours(mode: Mode, model: str, threads: int) -> Runner:
     return Ours(mode.load(model, threads=threads))
 
 
-def start_peer(module: str, model: str, mode: str, threads: int) -> Runner:
+def start_peer(module: str, model: str, mode: str, threads: int, packages: list[str]) -> Runner:
+    """The folders of `packages` come before those that the peers share."""
+    sys.path[:0] = packages
     os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", OMP_NUM_THREADS=str(threads))
     runner: Runner = importlib.import_module(f"tools.bench.peers.{module}_peer").Peer(model, mode, threads)
     return runner

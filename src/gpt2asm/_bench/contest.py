@@ -51,6 +51,7 @@ class Contest:
     """Entrants that have one number of threads. Each list of measurements has one for each turn.
 
     A peer stops after its first run of a job if that took over `cutoff` times as long as the fastest peer's.
+    One that has stopped in every job so far sits out the mixed jobs.
     """
 
     config: Config
@@ -83,6 +84,8 @@ class Contest:
 
     def take_turn(self, job: Job, turn: int, gauge: Gauge) -> None:
         """Time each entrant once, next to those that it is compared with and to its limit."""
+        if job.mixed and job not in self.stopped:  # If it is, an earlier contest or turn has settled this.
+            self.stopped[job] = self._outclassed()
         if job.long_pass and not turn:  # no short warm-up makes an engine allocate all that it needs
             self._time(self.entrants, job, turn)
             self._stop_the_slow(job)
@@ -116,6 +119,16 @@ class Contest:
             comparable = rival.precision == peer.precision and (peer.draft or not rival.draft)
             if comparable and peer.seconds[job][0] > allowed:
                 self.stopped.setdefault(job, set()).add(peer.name)
+
+    def _outclassed(self) -> set[str]:
+        """The peers that fell behind in all that they ran, once there has been a pass and some generation."""
+        if not {job.kind for each in self.entrants for job in each.seconds} >= {"pass", "generate"}:
+            return set()
+        return {
+            each.name
+            for each in self.entrants
+            if each.seconds and all(each.name in self.stopped.get(job, ()) for job in each.seconds)
+        }
 
     def all_peaks(self) -> dict[str, list[float]]:
         """Each kind of peak, from the turns of every pass."""

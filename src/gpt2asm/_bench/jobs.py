@@ -38,6 +38,11 @@ class Job(NamedTuple):
         return self.key in BASIC
 
     @property
+    def mixed(self) -> bool:
+        """Whether it is a long job whose work lies between that of a pass and that of plain generation."""
+        return self.key in ("long-prompt", "batch", "sentences", "documents")
+
+    @property
     def generates(self) -> bool:
         return self.kind == "generate"
 

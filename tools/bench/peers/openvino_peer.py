@@ -39,6 +39,9 @@ def _int8_weights(x: Any, weight: Floats) -> Any:
     return op.matmul(x, op.multiply(stored, constant(scales[:, None])), False, True)
 
 
+PRODUCTS: dict[str, Product] = {"fp32": _fp32, "16-bit": _fp32, "int8 weights": _int8_weights}
+
+
 def _int8_static(weights: Weights, ids: list[int]) -> Product:
     """The inputs are int8 too, each within the range that it has on `ids`. This is best at passes."""
     ranges = []
@@ -47,7 +50,7 @@ def _int8_static(weights: Weights, ids: list[int]) -> Product:
         ranges.append(op.reduce_max(op.absolute(x), constant([0, 1, 2])))
         return _fp32(x, weight)
 
-    graph = _graph(weights, watched)
+    graph = build_graph(weights, watched)
     graph.add_outputs([each.output(0) for each in ranges])
     _, *seen = openvino.Core().compile_model(graph, "CPU")(_inputs([ids], 0, len(ids))).values()
     largest = iter(seen)
@@ -68,12 +71,15 @@ def _inputs(rows: Texts, seen: int, wanted: int) -> list[Any]:
     return [np.array(rows), positions, picks, np.arange(len(rows), dtype=np.int32)]
 
 
-def _graph(weights: Weights, product: Product) -> Any:
+def build_graph(weights: Weights, product: Product, *, paged: bool = False) -> Any:
+    """A `paged` graph is for OpenVINO GenAI, which puts in its own attention and picks its own logits."""
     config = weights.config
     sinks: list[Any] = []
-    ids, positions = (op.parameter([-1, -1], np.int64, name=name) for name in ("ids", "positions"))
+    ids, positions = (op.parameter([-1, -1], np.int64, name=name) for name in ("input_ids", "position_ids"))
     beam = op.parameter([-1], np.int32, name="beam_idx")
     picks = op.parameter([-1], np.int64, name="picks")
+    mask = op.parameter([-1, -1], np.int64, name="attention_mask")
+    masking = [constant(np.float32(0))] if paged else []  # It recognises only attention that has a mask.
     batch = op.gather(op.shape_of(ids), constant([0]), constant(0))
     nothing = op.concat([batch, constant([config.n_head, 0, config.head_size])], 0)
 
@@ -97,25 +103,31 @@ def _graph(weights: Weights, product: Product) -> Any:
     for block in weights.blocks:
         parts = op.split(linear(norm(x, block.ln1), block.qkv), 2, 3).outputs()
         q, k, v = (op.transpose(op.reshape(part, by_head, True), swap) for part in parts)
-        attended = op.scaled_dot_product_attention(q, remembered(k), remembered(v), causal=True)
+        attended = op.scaled_dot_product_attention(
+            q, remembered(k), remembered(v), *masking, causal=not paged
+        )
         attended = op.reshape(op.transpose(attended, swap), constant([0, 0, config.n_embd]), True)
         x = op.add(x, linear(attended, block.attproj))
         x = op.add(x, linear(op.gelu(linear(norm(x, block.ln2), block.fc), "tanh"), block.fcproj))
-    logits = op.result(product(norm(op.gather(x, picks, 1), weights.lnf), weights.head.T))
-    return openvino.Model([logits], sinks, [ids, positions, picks, beam])
+    logits = op.result(product(norm(x if paged else op.gather(x, picks, 1), weights.lnf), weights.head.T))
+    logits.output(0).set_names({"logits"})
+    return openvino.Model([logits], sinks, [ids, positions, mask if paged else picks, beam])
+
+
+def settings_for(mode: str, threads: int) -> dict[str, Any]:
+    exact = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"} if mode == "fp32" else {}
+    return {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", **exact}
 
 
 class Peer(Stepper):
     def __init__(self, model: str, mode: str, threads: int) -> None:
-        settings: dict[str, Any] = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
-        if mode == "fp32":
-            settings |= {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
-        weights = open_checkpoint(model).read()
-        product: Product = _int8_weights if mode == "int8 weights" else _fp32
+        weights, settings = open_checkpoint(model).read(), settings_for(mode, threads)
         if mode == "int8 static":
             with gpt2asm.load(model) as ours:
                 product = _int8_static(weights, sample_ids(ours, min(WINDOW, weights.config.context_length)))
-        graph = _graph(weights, product)
+        else:
+            product = PRODUCTS[mode]
+        graph = build_graph(weights, product)
         if mode == "16-bit":
             compress_model_transformation(graph)  # as saving it does
         self._request = openvino.Core().compile_model(graph, "CPU", settings).create_infer_request()
