@@ -28,6 +28,7 @@
 .endm
 
 // The tiles are the functions `basic`_1, `basic`_2, ... and `stream`_1, `stream`_2, ...
+// On x86-64, a `stream_rows` above 1 and below ANY_ROWS means that so many rows are woven: see x86_64/tile.h.
 .macro export_tiles name, height, basic, stream_rows, stream, basic_panels=1
 const \name, export=1, pointers=1
         .set    tiles_cursor, 0

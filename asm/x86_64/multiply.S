@@ -6,6 +6,7 @@
 //   A single row uses each weight once, so it waits for memory, which is fastest in a few long streams. Its
 //   panels are cut into four runs, and the stream tile takes one from each, side by side. Each stream
 //   is then a quarter of the item: on Zen 3, streams as short as one int8 panel are read a fifth more slowly.
+//   A few rows wait for memory too. If their tiles allow it, `weave` reads four streams for them.
 //   Needs at least one row. With no panels it does nothing.
 #include "x86_64/tile.h"
 
@@ -15,6 +16,7 @@
 #define run    r15                      // before any sweep: the panels in one of a single row's runs
 #define HEIGHT [rsp]                    // of the tallest tile
 #define WIDTH  [rsp + 8]                // panels in this sweep
+#define GAP    [rsp + 16]               // the tiles' `coming_gap`
 
 // Put in `result` the address of row or panel `index` of one of the Product's matrices.
 .macro locate result, index, matrix, stride
@@ -44,16 +46,164 @@
 3:
 .endm
 
+// Set HEIGHT, and the `pace` at which a sweep moves `coming` on by `bytes` for each STRETCH of its panel.
+// Clobbers rax, rcx and rdx.
+.macro find_pace bytes
+        mov     rcx, [product + Product_tiles]
+        mov     rcx, [rcx + Tiles_height]
+        mov     HEIGHT, rcx
+        mov     rax, [product + Product_rows]
+        lea     eax, [rax + rcx - 1]
+        xor     edx, edx
+        div     ecx
+        mov     ecx, eax                        // tiles in a sweep
+        add     eax, \bytes - 1
+        xor     edx, edx
+        div     ecx
+        mov     pace, rax
+.endm
+
+// Call the tiles in `table` on panel number `done`, down the product's r8 rows.
+.macro sweep
+        xor     r15d, r15d
+4:      imul    rax, done, 64                   // r8 = rows left
+        locate  target, row, Product_out, Product_out_stride
+        add     target, rax
+        locate  start, row, Product_start, Product_start_stride
+        add     start, rax
+        locate  in0, row, Product_input, Product_input_stride
+        locate  panel, done, Product_panels, Product_panel_stride
+        // The last two tiles share their rows evenly, since a very short tile has too few independent sums
+        // to keep the multipliers busy.
+        mov     rax, r8
+        shr     rax, 1
+        cmp     rax, HEIGHT
+        cmova   rax, HEIGHT
+        cmp     r8, HEIGHT
+        cmovbe  rax, r8
+        prefetch_destination
+        add     row, rax
+        mov     coming_gap, GAP
+        call    qword ptr [table + 8 * rax]
+        mov     r8, [product + Product_rows]
+        sub     r8, row
+        jnz     4b
+.endm
+
+#define WHOLE [rsp + 24]                // the caller's Product
+#define RUN   [rsp + 32]                // panels in a run
+#define LEFT  [rsp + 40]                // the depth that follows these strands
+#define DEPTH [rsp + 48]                // of a whole strand
+#define PART  56                        // where the frame has a Product for just these strands
+
+// void weave(const Product *product, size_t strand_depth)
+//   Multiplies a few rows, which wait for memory as a single row does, but whose sums for four panels do not fit
+//   the registers. The panels are cut into four runs. A round sweeps one STRAND from each run in turn, and its
+//   tiles all the while prefetch the next round's four, side by side. So memory sees four steady streams.
+//   A strand's chains go on from the sums that the one before it stored, and the bits are the usual ones.
+//   Tiles that cannot resume take a whole panel as a strand. Needs at least four panels, and leaves up to three.
+function weave
+        prologue saved=6, locals=PART+Product_size
+        mov     WHOLE, rdi
+        mov     DEPTH, rsi
+        lea     product, [rsp + PART]
+        .set    copied, 0
+    .rept Product_size / 8
+        copy    product, copied, rdi, copied
+        .set    copied, copied + 8
+    .endr
+        mov     rax, [product + Product_panel_count]
+        shr     rax, 2
+        mov     RUN, rax
+        imul    rax, [product + Product_panel_stride]
+        sub     rax, STRAND / STREAM_PANELS     // Each run's turn comes later, so its prefetches lag by as much.
+        mov     GAP, rax
+        mov     qword ptr WIDTH, 1
+        find_pace STRETCH/STREAM_PANELS
+        mov     table, [product + Product_tiles]
+        add     table, Tiles_basic - 8
+        xor     r14d, r14d
+
+L(four_panels):
+        mov     rdi, WHOLE
+    .irp name, Product_start, Product_start_stride, Product_input, Product_panels, Product_destination
+        copy    product, \name, rdi, \name
+    .endr
+        mov     rcx, [rdi + Product_depth]
+
+L(round):                                       // rcx = depth left
+        mov     rax, DEPTH
+        locate  coming, done, Product_panels, Product_panel_stride
+        add     coming, STRAND
+        cmp     rcx, rax
+        ja      1f
+        mov     rax, rcx                        // These strands end their panels, and the next panels come.
+        mov     rdi, WHOLE
+        lea     rdx, [done + 1]
+        mov     coming, [rdi + Product_panel_stride]
+        imul    coming, rdx
+        add     coming, [rdi + Product_panels]
+        cmp     rdx, RUN
+        cmove   coming, [rdi + Product_next]
+1:      mov     [product + Product_depth], rax
+        sub     rcx, rax
+        mov     LEFT, rcx
+
+L(strand):
+        mov     r8, [product + Product_rows]
+        sweep
+        mov     rax, RUN
+        add     done, rax
+        shl     rax, 2
+        cmp     done, rax
+        jb      L(strand)
+        sub     done, rax
+
+        copy    product, Product_start, product, Product_out
+        copy    product, Product_start_stride, product, Product_out_stride
+        mov     qword ptr [product + Product_destination], 0    // once is enough to prefetch it
+        imul    rax, [product + Product_depth], 4
+        add     [product + Product_input], rax
+        add     qword ptr [product + Product_panels], STRAND
+        mov     rcx, LEFT
+        test    rcx, rcx
+        jnz     L(round)
+
+        inc     done
+        cmp     done, RUN
+        jb      L(four_panels)
+        epilogue
+endfunc
+
+// Jump to `label` if the stream tiles in `tiles` are all real ones.
+.macro unless_weaving tiles, label
+        cmp     qword ptr [\tiles + Tiles_stream_rows], 1
+        jbe     \label
+        cmp     qword ptr [\tiles + Tiles_stream_rows], ANY_ROWS
+        je      \label
+.endm
+
 function multiply
-        prologue saved=6, locals=16
+        prologue saved=6, locals=24
         mov     product, rdi
         xor     r14d, r14d
-        cmp     qword ptr [product + Product_rows], 1
-        jne     L(pace)
-
         mov     run, [product + Product_panel_count]
         shr     run, 2
         jz      L(pace)
+        mov     rax, [product + Product_rows]
+        cmp     rax, 1
+        je      L(one_row)
+        mov     rcx, [product + Product_tiles]
+        cmp     rax, [rcx + Tiles_stream_rows]
+        ja      L(pace)
+        unless_weaving rcx, L(pace)
+        cmp     rax, [rcx + Tiles_height]
+        cmova   rax, [rcx + Tiles_height]
+        call    qword ptr [rcx + 8 * rax + Tiles_stream - 8]    // `weave`, with the depth of these tiles' strands
+        lea     done, [4 * run]
+        jmp     L(pace)
+
+L(one_row):
         mov     panel_gap, run
         imul    panel_gap, [product + Product_panel_stride]
         imul    sum_gap, run, 64
@@ -77,20 +227,18 @@ L(stream):
         shl     done, 2                         // up to three panels are left for the basic tile
 
 L(pace):
+        find_pace STRETCH                       // so that one sweep prefetches one panel
+        mov     qword ptr GAP, 0
+        cmp     pace, 64
+        jbe     L(more_panels)
+        // The sweep is so short that one line for each STRETCH is too little. Tiles that weave can ask for four.
         mov     rcx, [product + Product_tiles]
-        mov     rcx, [rcx + Tiles_height]
-        mov     HEIGHT, rcx
-        mov     rax, [product + Product_rows]
-        lea     eax, [rax + rcx - 1]
-        xor     edx, edx
-        div     ecx
-        mov     ecx, eax                        // tiles in a sweep
-        add     eax, STRETCH - 1
-        xor     edx, edx
-        div     ecx
-        mov     pace, 64                        // so that one sweep prefetches one panel ...
-        cmp     rax, pace
-        cmovb   pace, rax                       // ... or, if it is short, as much as it can with no gaps
+        unless_weaving rcx, 1f
+        mov     rax, pace
+        shr     rax, 2
+        mov     GAP, rax
+        jmp     L(more_panels)
+1:      mov     pace, 64                        // Others prefetch as much as they can with no gaps.
         jmp     L(more_panels)
 
 L(sweep):                                       // rax = panels left
@@ -109,31 +257,7 @@ L(sweep):                                       // rax = panels left
         locate  coming, rdx, Product_panels, Product_panel_stride
         cmp     rax, rcx
         cmovbe  coming, [product + Product_next]
-        xor     r15d, r15d
-
-L(tile):                                        // r8 = rows left
-        imul    rax, done, 64
-        locate  target, row, Product_out, Product_out_stride
-        add     target, rax
-        locate  start, row, Product_start, Product_start_stride
-        add     start, rax
-        locate  in0, row, Product_input, Product_input_stride
-        locate  panel, done, Product_panels, Product_panel_stride
-        // The last two tiles share their rows evenly, since a very short tile has too few independent sums
-        // to keep the multipliers busy.
-        mov     rax, r8
-        shr     rax, 1
-        cmp     rax, HEIGHT
-        cmova   rax, HEIGHT
-        cmp     r8, HEIGHT
-        cmovbe  rax, r8
-        prefetch_destination
-        add     row, rax
-        call    qword ptr [table + 8 * rax]
-        mov     r8, [product + Product_rows]
-        sub     r8, row
-        jnz     L(tile)
-
+        sweep
         add     done, WIDTH
 L(more_panels):
         mov     rax, [product + Product_panel_count]

@@ -19,6 +19,12 @@
 #define panel_gap    r12                // preserved: bytes from one of its panels to the next
 #define sum_gap      r13                // preserved: likewise in `start` and `out`
 
+// Where the registers are too few for stream tiles of several rows, `weave` in multiply.S stands in for them, and
+// calls the basic tiles. Those must then be able to prefetch in four places, of which `coming` is the first.
+#define coming_gap   panel_stride       // bytes from one place to the next, or 0 if there is just one
+#define STRAND       4096               // bytes of a panel that `weave` takes at a time
+#define WHOLE_DEPTH  0x7fffffff         // the depth of a strand, for tiles that cannot resume their sums
+
 // A tile's own registers.
 #define left         r8                 // depth still to go
 #define in_stride    r9
@@ -69,11 +75,11 @@
 
 // Ask for a line of the next panels. Between them, the tiles of one sweep fetch all of the next sweep's
 // weights into the L2 cache, at an even rate.
-.macro prefetch_coming rows, panels
-    .if \panels == 1
+.macro prefetch_coming rows, panels, places
+    .if \panels == 1 && \places == 1
         prefetcht1 [coming]
         add     coming, pace
-    .elseif \rows > 1
+    .elseif \rows > 1 || \places > 1
         prefetcht1 [coming]
         prefetcht1 [coming + 2 * panel_stride]
         add     coming, panel_stride
@@ -96,11 +102,11 @@
 
 // A floating-point tile's loop over k. `step` does one k, and gets `rows` and k's offset from the cursors.
 // `weight_bytes` is 4 or 2.
-.macro float_loop step, rows, panels
+.macro float_loop step, rows, panels, places=1
         sub     left, 16 / weight_bytes
         jb      2f
         .p2align 5
-1:      prefetch_coming \rows, \panels
+1:      prefetch_coming \rows, \panels, \places
     .irp k, 0, 1, 2, 3, 4, 5, 6, 7
       .if \k < 16 / weight_bytes
         prefetch_streams \rows, \panels, 16*weight_bytes*\k
@@ -121,9 +127,9 @@
 
 // An int8 tile's loop, where `step` does four k. It leaves the cursors at the trailers of the rows and of
 // the panels.
-.macro int8_loop step, rows, panels
+.macro int8_loop step, rows, panels, places=1
         .p2align 5
-1:      prefetch_coming \rows, \panels
+1:      prefetch_coming \rows, \panels, \places
     .irp quad, 0, 1, 2, 3
         prefetch_streams \rows, \panels, 64*\quad
         \step   \rows, \quad
@@ -131,6 +137,24 @@
         advance \rows, 16, \panels, STRETCH
         sub     left, 16
         jnz     1b
+.endm
+
+// The `loop` of a basic tile that `weave` may call, in the form that `coming_gap` asks for.
+.macro either_loop loop, step, rows
+        test    coming_gap, coming_gap
+        jz      5f
+        \loop   \step, \rows, 1, STREAM_PANELS
+        jmp     6f
+5:      \loop   \step, \rows, 1
+6:
+.endm
+
+// Define what stands in for a stream tile of several rows. It gets the Product, and does all its whole runs.
+.macro woven name, strand_depth
+function \name
+        mov     esi, \strand_depth
+        jmp     weave
+endfunc
 .endm
 
 // Load the weights of one k for some channels, as floats.

@@ -38,13 +38,14 @@
         each_line STREAM_PANELS, panel_k, \k
 .endm
 
-.macro float_tiles kind, bytes
+// Beyond `stream_rows` rows, the multipliers are no faster than one stream from memory, and weaving gains nothing.
+.macro float_tiles kind, bytes, stream_rows
         .set    weight_bytes, \bytes
     .irp rows, 1, 2, 3, 4, 5, 6
 function tile_\kind\()_avx2_\rows
         load_sums \rows
         find_rows
-        float_loop basic_k, \rows, 1
+        either_loop float_loop, basic_k, \rows
         store_sums \rows
         ret
 endfunc
@@ -59,8 +60,12 @@ function stream_\kind\()_avx2_1
         ret
 endfunc
 
-        export_tiles tiles_\kind\()_avx2, 6, tile_\kind\()_avx2, 1, stream_\kind\()_avx2
+    .irp rows, 2, 3, 4, 5, 6
+        woven   stream_\kind\()_avx2_\rows, STRAND/16/weight_bytes
+    .endr
+
+        export_tiles tiles_\kind\()_avx2, 6, tile_\kind\()_avx2, \stream_rows, stream_\kind\()_avx2
 .endm
 
-        float_tiles f32, 4
-        float_tiles f16, 2
+        float_tiles f32, 4, 11
+        float_tiles f16, 2, 6

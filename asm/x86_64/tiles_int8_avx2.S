@@ -106,7 +106,7 @@
 .irp rows, 1, 2, 3, 4, 5
 function tile_int8_avx2_\rows
         begin   \rows
-        int8_loop basic_quad, \rows, 1
+        either_loop int8_loop, basic_quad, \rows
         each_line \rows, finish_row, 0
         ret
 endfunc
@@ -120,4 +120,8 @@ function stream_int8_avx2_1
         ret
 endfunc
 
-        export_tiles tiles_int8_avx2, 5, tile_int8_avx2, 1, stream_int8_avx2
+// Beyond three rows, the multipliers are no faster than one stream from memory.
+        woven   stream_int8_avx2_2, WHOLE_DEPTH
+        woven   stream_int8_avx2_3, WHOLE_DEPTH
+
+        export_tiles tiles_int8_avx2, 5, tile_int8_avx2, 3, stream_int8_avx2

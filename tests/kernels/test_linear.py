@@ -133,6 +133,18 @@ def test_matmul(mode, scheme, rows):
             check_matmul(mode, Matmul(scheme, count, 16 * panels, 64, column=64 * (count % 4 == 1)))
 
 
+def test_matmul_of_few_rows_in_strands(mode, scheme):
+    """Runs of two panels with some left over, a last strand that is short, two tiles, and slices."""
+    for shape in (2, 176, 192), (3, 128, 320), (11, 64, 128), (2, 64, 1280):
+        check_matmul(mode, Matmul(scheme, *shape, column=0))
+
+
+def test_matmul_of_a_sweep_long_enough_to_prefetch_in_one_place(mode, scheme):
+    """Its last two tiles have three to five rows."""
+    for rows in 19, 21:
+        check_matmul(mode, Matmul(scheme, rows, 16, 64, column=0))
+
+
 def test_matmul_of_deep_tall_and_ragged_blocks(mode, scheme):
     sliced = (1, 64, 1280), (1, 144, 1280), (7, 16, 1280)
     for shape in *sliced, (1, 81, 192), (7, 1, 192), (3, 63, 128), (2, 384, 64), (mode[0].row_block, 16, 64):

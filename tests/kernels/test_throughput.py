@@ -29,6 +29,9 @@ TILES = [
     Tile("tile_f32_5", "aarch64", "neoverse-v1", "fmla", peak=4),
     Tile("tile_int8_dot_5", "aarch64", "neoverse-v1", "sdot", peak=4),
     Tile("tile_int8_i8mm_6", "aarch64", "neoverse-v1", "smmla", peak=4),
+    # The shortest tiles of a pass of few rows have the fewest sums, and the most prefetches for their work.
+    Tile("tile_f32_2", "aarch64", "neoverse-v1", "fmla", peak=4),
+    Tile("tile_int8_dot_2", "aarch64", "neoverse-v1", "sdot", peak=4),
     # A chain of 64 k is a first eight, seven turns of the inner loop, and a fold.
     Tile("tile_narrow_fp16_5", "aarch64", "neoverse-v1", "fmla|fmul", peak=4, least=0.85, trips=7),
     Tile("tile_narrow_fhm_5", "aarch64", "neoverse-v1", "fmla|fmul", peak=4, least=0.85, trips=7),
