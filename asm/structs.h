@@ -148,7 +148,15 @@ struct Cache                            // both halves are laid out as a product
     integer Cache_layer_stride          // 0 if nothing outlives the pass, and the layers take turns
     integer Cache_page_stride           // of the keys: from 16 slots to the next 16
     integer Cache_group_stride          // of the values: from 16 channels to the next 16
+    integer Cache_head_stride           // int8 only: see below
+    pointer Cache_scales                // int8 only: of the values
 endstruct Cache
+
+// In a cache for int8 attention, each head of each layer has a region of its own, which holds:
+//   keys     [slot / 16] int8 panels of [channel / 4][slot % 16][channel % 4], with the keys' scales
+//   values   [channel / 16][slot / 4][channel % 16][slot % 4] bytes, with 80 spare slots that may be read
+//   scales   [slot]
+#define KEY_BLOCK 64                    // keys whose weights share a scale
 
 // ---- Products -------------------------------------------------------------------------------------
 //
@@ -256,17 +264,36 @@ struct Route                            // deals a matmul's sums out as queries,
     integer Route_width                 // the padded channels in each of the three
 endstruct Route
 
+struct Stow                             // rounds queries, keys and values for int8 attention
+    pointer Stow_convert                // the Convert whose rows are the heads of the pass's first query
+    pointer Stow_kernel                 // the conversion that the queries need
+    integer Stow_query_stride           // from one token's rounded queries to the next token's
+    integer Stow_input_stride           // likewise for their floats
+    pointer Stow_rows                   // Row[]
+    pointer Stow_cache
+    integer Stow_layer
+    integer Stow_width                  // the padded channels in each of the three
+    integer Stow_heads
+    int32   Stow_flip                   // x86-64: the bits to invert in four bytes of a key, for unsigned tiles
+endstruct Stow
+
 struct Attention                        // an item is one head (the grid's row) of one span (its column)
-    pointer Attention_tiles             // fp32
+    pointer Attention_tiles             // for the scores, and in fp32 for the values too
     pointer Attention_out
     pointer Attention_queries
-    integer Attention_stride            // of both
+    integer Attention_stride            // of `out`, and in fp32 of the queries too
     pointer Attention_spans
     pointer Attention_cache
     integer Attention_layer
     integer Attention_head_size         // padded to a multiple of 16
     pointer Attention_zeros             // a zero for each key or channel, rounded up to 16 of them
     float32 Attention_scale
+    align_field 8                       // the rest is for int8 only
+    integer Attention_query_stride      // from one row's queries to the next row's
+    integer Attention_query_step        // from one head's query to the next head's
+    pointer Attention_mix_tiles         // for the values
+    pointer Attention_rotation          // the Convert that turns a head's result back
+    pointer Attention_live              // 1.0 for a real channel of a head, and 0.0 for padding
 endstruct Attention
 
 struct Head                             // summarise keeps three numbers for each chunk of ids; loss joins them

@@ -27,7 +27,7 @@ if dylib := os.environ.get("GPT2A_TEST_DYLIB"):
 def default_settings(tmp_path_factory):
     """Keep a contributor's own settings and cache out of the tests."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("PRECISION", "THREADS", "BACKEND", "PROFILE", "AMX_MIX", "AMX_E"):
+        for name in ("PRECISION", "ATTENTION", "DRAFT", "THREADS", "BACKEND", "PROFILE", "AMX_MIX", "AMX_E"):
             patch.delenv(f"GPT2A_{name}", raising=False)
         cache = tmp_path_factory.mktemp("cache")
         patch.setenv("GPT2A_CACHE", str(cache))

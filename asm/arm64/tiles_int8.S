@@ -38,8 +38,8 @@
     .endif
 .endm
 
-.irp rows, 1, 2
-function tile_int8_\rows
+.macro tile name, rows, finish
+function \name
         each_four clear, \rows
         find_rows \rows
 1:      prefetch_coming
@@ -62,9 +62,15 @@ function tile_int8_\rows
         addp    v17.4s, v26.4s, v27.4s
         addp    v18.4s, v28.4s, v29.4s
         addp    v19.4s, v30.4s, v31.4s
-        finish_rows \rows
+        \finish \rows
         ret
 endfunc
+.endm
+
+.irp rows, 1, 2
+        tile    tile_int8_\rows, \rows, finish_rows
+        tile    mix_int8_\rows, \rows, mix_rows
 .endr
 
         export_tiles tiles_int8_neon, 2, tile_int8, 0, none
+        export_tiles tiles_mix_neon, 2, mix_int8, 0, none

@@ -22,8 +22,8 @@
         dot     \a, \b, \c, \d, 0, \lane
 .endm
 
-.irp rows, 1, 2, 3, 4, 5
-function tile_int8_dot_\rows
+.macro tile name, rows, finish
+function \name
         each_line \rows, zero_line
         find_rows \rows
         .p2align 4
@@ -36,9 +36,14 @@ function tile_int8_dot_\rows
         add     panel, panel, #STRETCH
         subs    left, left, #16
         b.ne    1b
-        finish_rows \rows
+        \finish \rows
         ret
 endfunc
+.endm
+
+.irp rows, 1, 2, 3, 4, 5
+        tile    tile_int8_dot_\rows, \rows, finish_rows
+        tile    mix_int8_dot_\rows, \rows, mix_rows
 .endr
 
 .macro stream_stretch
@@ -49,4 +54,6 @@ endfunc
 .endm
 
         int8_stream stream_int8_dot_1, stream_stretch
+        int8_stream mix_stream_int8_dot_1, stream_stretch, mix_panel
         export_tiles tiles_int8_dot, 5, tile_int8_dot, 1, stream_int8_dot
+        export_tiles tiles_mix_dot, 5, mix_int8_dot, 1, mix_stream_int8_dot

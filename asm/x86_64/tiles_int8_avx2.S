@@ -11,6 +11,8 @@
 #define inputs ymm2                     // four bytes of input, repeated in every lane
 #define ones   ymm15                    // 1 in every 16-bit lane
 
+        .set    mixing, 0               // whether the tiles being written are the mix tiles
+
 .macro load_weights from
         vmovdqu w_low, [\from]
         vmovdqu w_high, [\from + 32]
@@ -19,8 +21,13 @@
 // vpmaddubsw adds the products in pairs, in 16 bits, and vpmaddwd adds two pairs into 32 bits. Adding two
 // results of vpmaddubsw first would save a vpmaddwd, but it makes the lists of spills four times as long.
 .macro accumulate low, high
+    .if mixing
+        vpmaddubsw ymm3, inputs, w_low
+        vpmaddubsw ymm14, inputs, w_high
+    .else
         vpmaddubsw ymm3, w_low, inputs
         vpmaddubsw ymm14, w_high, inputs
+    .endif
         vpmaddwd ymm3, ymm3, ones
         vpmaddwd ymm14, ymm14, ones
         vpaddd  \low, \low, ymm3
@@ -125,3 +132,48 @@ endfunc
         woven   stream_int8_avx2_3, WHOLE_DEPTH
 
         export_tiles tiles_int8_avx2, 5, tile_int8_avx2, 3, stream_int8_avx2
+
+// The mix tiles. Their inputs are 0 to 127, so those are the unsigned operand, and no pair can saturate.
+        .set    mixing, 1
+
+// Add a line of sums, times the scale at `input`, to `start`.
+.macro mix_line input, low, high
+        vbroadcastss ymm0, dword ptr [\input]
+        vcvtdq2ps \low, \low
+        vcvtdq2ps \high, \high
+        vfmadd213ps \low, ymm0, [start]
+        vfmadd213ps \high, ymm0, [start + 32]
+        vmovups [target], \low
+        vmovups [target + 32], \high
+.endm
+
+.macro mix_row input, weights, low, high, unused
+        mix_line \input, \low, \high
+        add     start, [product + Product_start_stride]
+        add     target, [product + Product_out_stride]
+.endm
+
+.macro mix_panel input, weights, low, high, unused
+        mix_line ROW0, \low, \high
+        add     start, sum_gap
+        add     target, sum_gap
+.endm
+
+.irp rows, 1, 2, 3, 4, 5
+function mix_int8_avx2_\rows
+        begin   \rows
+        int8_loop basic_quad, \rows, 1
+        each_line \rows, mix_row, 0
+        ret
+endfunc
+.endr
+
+function mix_stream_int8_avx2_1
+        begin   STREAM_PANELS
+        find_panels 1
+        int8_loop stream_quad, 1, STREAM_PANELS
+        each_line STREAM_PANELS, mix_panel, 0
+        ret
+endfunc
+
+        export_tiles tiles_mix_avx2, 5, mix_int8_avx2, 1, mix_stream_int8_avx2

@@ -56,3 +56,25 @@
 .endr
 
         export_tiles tiles_int8_vnni, 6, tile_int8_vnni, ANY_ROWS, stream_int8_vnni
+
+// The mix tiles. Their inputs are 0 to 127, which need no offset.
+
+.macro mix_sum sum, weights, from, at, unused
+        vcvtdq2ps \sum, \sum
+        vfmadd213ps \sum, zmm4, [start + \at]
+        vmovups [target + \at], \sum
+.endm
+
+.macro mix_row input, a, b, c, d, panels, unused
+        vbroadcastss zmm4, dword ptr [\input]
+        each_panel \a, \b, \c, \d, \panels, mix_sum
+        add     start, [product + Product_start_stride]
+        add     target, [product + Product_out_stride]
+.endm
+
+.irp rows, 1, 2, 3, 4, 5, 6
+        tile    mix_int8_vnni_\rows, \rows, 1, clear_row, int8_loop, basic_quad, mix_row
+        tile    mix_stream_int8_vnni_\rows, \rows, STREAM_PANELS, clear_row, int8_loop, stream_quad, mix_row
+.endr
+
+        export_tiles tiles_mix_vnni, 6, mix_int8_vnni, ANY_ROWS, mix_stream_int8_vnni

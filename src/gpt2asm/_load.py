@@ -33,6 +33,7 @@ def load(
     backend: str | None = None,
     calibration: hub.Source | None = None,
     draft: str | None = None,
+    attention: str | None = None,
 ) -> Model:
     """Load an llm.c `.bin`, a nanoGPT checkpoint, a Hugging Face folder or weights file, or a hub name.
 
@@ -44,9 +45,11 @@ def load(
     `amx` and `amx16` are fp32 and wide fp16 on Apple's AMX. Without it, they warn and give the same bits.
 
     With `draft="int8"` or GPT2A_DRAFT, an int8 copy guesses ahead, so that the same text comes sooner.
+    With `attention="int8"` or GPT2A_ATTENTION, an int8 model rounds its attention too, for long texts.
     """
     # A pickle keeps these as they were given, so that the machine that loads it applies its own defaults.
-    given: dict[str, Any] = {"precision": precision, "threads": threads, "backend": backend, "draft": draft}
+    given: dict[str, Any] = {"precision": precision, "threads": threads, "backend": backend}
+    given |= {"draft": draft, "attention": attention}
     return open_model(source, Settings.of(**given), tokenizer, calibration, **given)
 
 
@@ -70,7 +73,7 @@ def open_model(
         return packed_model(checkpoint, precision, backend, settings.threads, tokens)
 
     packed, packed_draft = pack(precision), pack(settings.draft) if settings.draft else None
-    engine = Engine(packed, Runtime(backend, settings.threads))
+    engine = Engine(packed, Runtime(backend, settings.threads), settings.attention)
     draft = Engine(packed_draft, engine.runtime) if packed_draft else None
     own_text = None if calibration is None else expand_home(os.fspath(calibration)).absolute()
     load_again = functools.partial(

@@ -63,6 +63,7 @@ class Model:
         self._vocabulary = vocabulary
         self._config = vocabulary.config
         self._precision = engine.precision
+        self._attention = engine.attention
         self._backend = engine.backend.name
         self._threads = engine.runtime.threads
 
@@ -75,6 +76,11 @@ class Model:
     def precision(self) -> str:
         """The arithmetic that it runs in."""
         return self._precision
+
+    @property
+    def attention(self) -> str:
+        """The arithmetic of its attention and its KV cache: "fp32" or "int8"."""
+        return self._attention
 
     @property
     def draft(self) -> str | None:

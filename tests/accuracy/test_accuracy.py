@@ -114,6 +114,11 @@ class TestInt8OnLongWindows:
     def test_held_out(self, request, kind, fp32, int8):
         self.check(request, fp32, int8, [fp32.encode(text)[:1024] for text in HELD_OUT[kind]])
 
+    def test_int8_attention(self, request, shakespeare, fp32):
+        ids = windows(shakespeare, 4, 1024)
+        with gpt2asm.load("gpt2", precision="int8", attention="int8") as model:
+            assert_close(request, model, ids, map(fp32.logits, ids), kl=0.0025, disagreement=0.04)
+
     def test_distilgpt2(self, request, shakespeare):
         with gpt2asm.load("distilgpt2") as fp32, gpt2asm.load("distilgpt2", precision="int8") as int8:
             self.check(request, fp32, int8, windows(shakespeare, 4, 1024))

@@ -8,7 +8,7 @@ import hashlib
 import pytest
 
 import gpt2asm
-from gpt2asm._engine import KVCache, Piece, choose_backend
+from gpt2asm._engine import Piece, choose_backend
 from gpt2asm._host import cpu
 from support import tiny
 
@@ -37,6 +37,12 @@ LOW_HASHES = {
     "wide": {"f16": "6631ed69e6668e32ef", "int8": "e7ca22aca3a1317a4d", "narrow": "765d149039f872a828"},
     "long": {"f16": "ee86d5ff4ffb7841b5", "int8": "a145682c13829dab74", "narrow": "0d7be578cbcc89bf41"},
 }
+BYTE_ATTENTION_HASHES = {
+    "plain": "a8e23ba664b87a8e19",
+    "ragged": "cd642780fd22212aa6",
+    "wide": "1124c1f0f85ac811f0",
+    "long": "f00744acc388ffca76",
+}
 
 
 def whole_context(config):
@@ -44,7 +50,8 @@ def whole_context(config):
 
 
 def hashes(model, ids):
-    engine, cache = model._engine(), KVCache(model.config, len(ids))
+    engine = model._engine()
+    cache = engine.new_cache(len(ids))
     prompt, rows = [Piece(ids[:-1])], range(len(ids) - 1)
     logits = engine.logits(prompt, rows, cache)
     logprobs, _ = engine.score(prompt, rows, ids[1:])
@@ -67,15 +74,23 @@ def tiny_model(request, tmp_path_factory):
     return request.param, tiny.write_llmc(tmp_path_factory.mktemp("bits") / "tiny.bin", weights)
 
 
+def low_hash(name, path, **options):
+    # Sampling is slow under emulation, so only the smallest model calibrates on its own ids.
+    given = options["precision"] == "int8" and name != "long"
+    ids = tiny.write_tokens(path.with_name("ids.bin"), range(256)) if given else None
+    with gpt2asm.load(path, calibration=ids, **options) as model:
+        return "".join(digest[:6] for digest in hashes(model, whole_context(model.config)))
+
+
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 def test_a_tiny_model_in_low_precision(tiny_model, every_backend, precision):
-    name, path = tiny_model
-    # Sampling is slow under emulation, so only the smallest model calibrates on its own ids.
-    given = precision == "int8" and name != "long"
-    ids = tiny.write_tokens(path.with_name("ids.bin"), range(256)) if given else None
-    with gpt2asm.load(path, precision=precision, backend=every_backend, calibration=ids) as model:
-        found = "".join(digest[:6] for digest in hashes(model, whole_context(model.config)))
-    assert found == LOW_HASHES[name][choose_backend(every_backend).schemes[precision].arithmetic]
+    found = low_hash(*tiny_model, precision=precision, backend=every_backend)
+    assert found == LOW_HASHES[tiny_model[0]][choose_backend(every_backend).schemes[precision].arithmetic]
+
+
+def test_a_tiny_model_with_int8_attention(tiny_model, every_backend):
+    found = low_hash(*tiny_model, precision="int8", attention="int8", backend=every_backend)
+    assert found == BYTE_ATTENTION_HASHES[tiny_model[0]]
 
 
 @pytest.mark.skipif("avx512vnni" not in cpu.features(), reason="this CPU lacks avx512vnni")
@@ -84,6 +99,7 @@ def test_avx512_without_vnni(tiny_model, monkeypatch):
     monkeypatch.setattr(cpu, "features", lambda: fewer)
     assert choose_backend("avx512").schemes["int8"].tiles == "tiles_int8_avx2"
     test_a_tiny_model_in_low_precision(tiny_model, "avx512", "int8")
+    test_a_tiny_model_with_int8_attention(tiny_model, "avx512")
 
 
 @pytest.mark.portable

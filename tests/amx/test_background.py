@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from gpt2asm._engine.backends import choose_backend
-from gpt2asm._engine.plan import Plan, Step, matmul_operands
+from gpt2asm._engine.plan import matmul_operands
 from gpt2asm._engine.pool import Pool
+from gpt2asm._engine.steps import Plan, Step
 from gpt2asm._host import cpu, library
 from gpt2asm._host.library import struct
 from gpt2asm._host.memory import allocate, allocate_rows, row_floats

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpt2asm
-from gpt2asm._engine import KVCache, Piece
+from gpt2asm._engine import Piece
 from gpt2asm._engine.recycler import Recycler
 from gpt2asm._formats.tokenizer import open_tokenizer
 from support import reference, tiny
@@ -79,7 +79,7 @@ def test_threads_change_no_bit(checkpoint, backend, ids, whole, threads):
 
 @pytest.mark.parametrize("sizes", [[37], [1] * 37, [16, 16, 5], [2, 3, 4, 5, 6, 17], [31, 1, 5]], ids=len)
 def test_the_cache_and_chunks_change_no_bit(model, ids, whole, sizes):
-    cache, done = KVCache(model.config, len(ids)), 0
+    cache, done = model._engine().new_cache(len(ids)), 0
     for size in sizes:
         logits = model._engine().logits([Piece(ids[done : done + size], cached=done)], range(size), cache)
         assert_same_bits(logits, whole[done : done + size])

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 import gpt2asm
-from gpt2asm._engine import Cursor, Draws, Engine, KVCache, Piece, Runtime, choose_backend
+from gpt2asm._engine import Cursor, Draws, Engine, Piece, Runtime, choose_backend
 from gpt2asm._prepare.pack import pack
 from support import tiny
 
@@ -34,7 +34,7 @@ def bits(engine):
 
 
 def cursor(engine, prompt=IDS, slots=64):
-    return Cursor(engine, [Piece(prompt)], KVCache(engine.config, slots), Draws())
+    return Cursor(engine, [Piece(prompt)], engine.new_cache(slots), Draws())
 
 
 def test_two_models_on_one_pool_give_their_own_bits(packed, engines):

@@ -5,7 +5,7 @@ To rewrite that file:  GPT2A_REWRITE_ANSWERS=1 nox -s test-native -- -k shipped_
 
 from functools import singledispatch
 
-from gpt2asm._check import cases, linear, measures, sampling
+from gpt2asm._check import attention, cases, linear, measures, sampling
 from gpt2asm._check.whole_pass import WholePass
 
 from . import model
@@ -51,13 +51,18 @@ def _(case: cases.Output):
 
 
 @expected.register
-def _(case: cases.Route):
+def _(case: attention.Route):
     return {"out": case.inputs["sums"]}
 
 
 @expected.register
-def _(case: cases.Attention):
+def _(case: attention.Attention):
     return {"out": model.attention(**case.inputs)}
+
+
+@expected.register
+def _(case: attention.ByteAttention):
+    return {"out": model.attention_int8(**case.inputs)}
 
 
 @expected.register

@@ -7,6 +7,7 @@ from gpt2asm._host import cpu
 
 # Later rows need less of the CPU, so they stand for the kernels that they share with earlier ones.
 KERNEL_SETS = {(backend.suffix, backend.tiles["f32"]): backend for backend in BACKENDS}
+BYTE_SETS = {(backend.suffix, backend.byte_attention): backend for backend in BACKENDS}
 MODES = {
     (backend.suffix, scheme): (backend, precision)
     for backend in BACKENDS
@@ -22,6 +23,13 @@ def require(backend):
 @pytest.fixture(params=KERNEL_SETS.values(), ids=lambda backend: backend.name)
 def backend(request):
     """A Backend for each set of the kernels that no Scheme names. Here it is the row itself, not its name."""
+    require(request.param)
+    return request.param
+
+
+@pytest.fixture(params=BYTE_SETS.values(), ids=lambda row: f"{row.name}-{row.byte_attention.mix_tiles}")
+def byte_backend(request):
+    """A Backend for each way of doing int8 attention."""
     require(request.param)
     return request.param
 

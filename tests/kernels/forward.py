@@ -25,7 +25,7 @@ def _unpacked(tensors, name):
     return operands | {"weight": weight, "scales": panels[:, depth : depth + 4].ravel().view(np.float32)}
 
 
-def forward(weights, tokens, arithmetic="f32", moments=None):
+def forward(weights, tokens, arithmetic="f32", moments=None, attention=model.attention):
     """The logits after each token, and the same without a centred head's offset, as scoring sees them.
 
     fp32 uses the plain weights. The others take theirs from the recipes, and pad each head as the engine
@@ -56,7 +56,7 @@ def forward(weights, tokens, arithmetic="f32", moments=None):
     for index, block in enumerate(weights.blocks):
         qkv = layer(norm(x, block.ln1), index, "qkv").reshape(len(x), 3, -1)[..., : heads * spread]
         by_head = qkv.reshape(len(x), 3, heads, spread)[..., :size].transpose(2, 1, 0, 3)
-        attended = np.hstack([_widened(model.attention(*head), spread) for head in by_head])
+        attended = np.hstack([_widened(attention(*head), spread) for head in by_head])
         x = model.residual(x, layer(attended, index, "attproj"))
         x = model.residual(x, layer(model.gelu(layer(norm(x, block.ln2), index, "fc")), index, "fcproj"))
 

@@ -79,6 +79,20 @@ def attention(queries, keys, values):
     return _by_row("attention", size, rows)[0]
 
 
+def attention_int8(queries, keys, values):
+    """The same on bytes. The head is padded with zeros to whole rotations."""
+    size, first = queries.shape[1], len(keys) - len(queries) + 1
+    depth = size + -size % 64
+    zeros, ones = np.zeros(depth, np.float32), np.ones(depth, np.float32)
+    queries, keys, values = (
+        quantise(np.pad(part, [(0, 0), (0, depth - size)]), zeros, ones) for part in (queries, keys, values)
+    )
+    rows = [
+        (query, keys, values, seen, depth, 1 / math.sqrt(size)) for seen, query in enumerate(queries, first)
+    ]
+    return _by_row("attention_int8", depth, rows)[0][:, :size]
+
+
 def head(logits, targets):
     rows, ids = logits.shape
     chunks = math.ceil(ids / CHUNK)

@@ -27,7 +27,12 @@ def test_logits_and_scores(mode, scheme):
         check_pass(*mode, length, shape)
 
 
-def check_pass(backend, precision, length, shape):
+def test_int8_attention(byte_backend):
+    for length, shape in SHAPES[0], (70, {"n_embd": 80, "n_head": 1, "n_layer": 1, "context_length": 70}):
+        check_pass(byte_backend, "int8", length, shape, "int8")
+
+
+def check_pass(backend, precision, length, shape, attention="fp32"):
     scheme = backend.schemes[precision]
     weights = random_weights(**shape)
     *tokens, last = [(97 * i + 5) % weights.config.vocab_size for i in range(length + 1)]
@@ -37,12 +42,13 @@ def check_pass(backend, precision, length, shape):
         engine = Engine(pack(weights), Runtime(backend, 1))
         moments = calibrate(engine, [range(8)])
         engine.runtime.close()
-    logits, centred = forward(weights, tokens, scheme.arithmetic, moments)
+    attend = {"fp32": model.attention, "int8": model.attention_int8}[attention]
+    logits, centred = forward(weights, tokens, scheme.arithmetic, moments, attend)
     wanted = model.head(centred, targets)
     reference = logits if scheme.arithmetic == "f32" else forward(weights, tokens)[0]
     within(logits, reference, DRIFT[scheme.arithmetic] * abs(reference).max())
 
-    engine = Engine(pack(weights, backend, precision, moments), Runtime(backend, 2))
+    engine = Engine(pack(weights, backend, precision, moments), Runtime(backend, 2), attention)
     same_bits(engine.logits([Piece(tokens)], range(length)), logits, "logits")
     logprobs, top = engine.score([Piece(tokens)], range(length), targets)
     engine.runtime.close()

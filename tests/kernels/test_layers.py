@@ -10,7 +10,7 @@ from gpt2asm._check.rig import Rig
 
 from . import model
 from .answers import expected
-from .compare import ROUNDING, doubles, matches, same_bits, within
+from .compare import ROUNDING, doubles, matches, within
 
 ROWS = [*range(1, 14), 17]  # either side of one tile and of two, up to the tallest
 GELU_CURVES = {  # each form is x / 2 * (1 + curve(x))
@@ -93,47 +93,3 @@ def test_gelu_at_every_magnitude(backend, form):
     magnitudes = [0, np.finfo(np.float32).max, *(1.37 * 2.0**power for power in range(-149, 128))]
     case.inputs["sums"][:, : len(magnitudes)] = [magnitudes, np.negative(magnitudes)]
     check_gelu(backend, case)
-
-
-def test_route(backend):
-    for shape in (1, 64, 64), (7, 64, 192), (17, 64, 80), (3, 128, 64), (2, 64, 16):
-        case = cases.Route(*shape)
-        matches(backend, case, out=case.inputs["sums"])
-
-
-def check_attention(backend, case):
-    out = model.attention(**case.inputs)
-    matches(backend, case, out=out)
-    queries, keys, values = doubles(case, "queries", "keys", "values")
-    scores = np.einsum("rd,jd->rj", queries, keys) / math.sqrt(case.head_size)
-    scores[~np.tri(*scores.shape, len(keys) - case.rows, dtype=bool)] = -np.inf
-    weights = np.exp(scores - scores.max(1, keepdims=True))
-    exact = np.einsum("rj,jd->rd", weights / weights.sum(1, keepdims=True), values)
-    largest_score = case.scale * np.einsum("rd,jd->rj", abs(queries), abs(keys)).max()
-    roundings = 2 * (case.head_size + 5) * largest_score + 2 * len(keys) + 20
-    within(out, exact, roundings * ROUNDING * abs(values).max(), case)
-
-
-@pytest.mark.parametrize("rows", [*ROWS, 30, 32])
-def test_attention(backend, rows):
-    check_attention(backend, cases.Attention(rows, 0, 1, 16 * (1 + rows % 5)))
-    check_attention(backend, cases.Attention(rows, 2 * rows + rows % 3, 1 + rows % 7, 16 * (1 + rows % 4)))
-
-
-@pytest.mark.parametrize("prefix", [0, 1, 15, 16, 17, 66])
-def test_attention_of_one_row(backend, prefix):
-    for own in 1, 2, 3, 4, 15, 16, 17, 64, 65, 131:
-        check_attention(backend, cases.Attention(1, prefix, own, 64 if own % 2 else 80))
-
-
-def test_attention_with_weights_that_vanish(backend):
-    check_attention(backend, cases.Attention(6, 21, 40, 32, reach=16.0))
-
-
-def test_attention_keeps_later_tokens_out_of_earlier_rows(backend):
-    case = cases.Attention(7, 5, 3, 32)
-    wanted = model.attention(**case.inputs)
-    case.inputs["keys"][-1] = case.inputs["values"][-1] = np.nan
-    out = case.run(Rig(backend))["out"]
-    same_bits(out[:-1], wanted[:-1])
-    assert np.isnan(out[-1]).all()

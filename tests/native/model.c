@@ -113,21 +113,38 @@ void matmul_narrow(float *out, const float *x, const float *weight, const float 
     }
 }
 
-// Centre, smooth, rotate and round a finite row. Writes n whole numbers, and then their scale.
-void quantise(float *out, const float *x, const float *centre, const float *smooth, long n) {
-    for (long k = 0; k < n; k++) out[k] = (x[k] - centre[k]) * smooth[k];
+// The Walsh-Hadamard transform of each 64 values, with no normalisation.
+static void rotate(float *x, long n) {
     for (long distance = 1; distance < BLOCK; distance *= 2)
         for (long k = 0; k < n; k++)
             if (!(k & distance)) {
-                float a = out[k], b = out[k + distance];
-                out[k] = a + b;
-                out[k + distance] = a - b;
+                float a = x[k], b = x[k + distance];
+                x[k] = a + b;
+                x[k + distance] = a - b;
             }
+}
+
+// Turn n finite values into whole numbers from -127 to 127, and put their scale after them.
+static void round_to_bytes(float *x, long n) {
     float limit = 0x1p-64f;
     for (long k = 0; k < n; k++)
-        if (fabsf(out[k]) > limit) limit = fabsf(out[k]);
-    for (long k = 0; k < n; k++) out[k] = out[k] * (127 / limit) + 0x1.8p23f - 0x1.8p23f;
-    out[n] = limit / 127;
+        if (fabsf(x[k]) > limit) limit = fabsf(x[k]);
+    for (long k = 0; k < n; k++) x[k] = x[k] * (127 / limit) + 0x1.8p23f - 0x1.8p23f;
+    x[n] = limit / 127;
+}
+
+// Centre, smooth, rotate and round a row.
+void quantise(float *out, const float *x, const float *centre, const float *smooth, long n) {
+    for (long k = 0; k < n; k++) out[k] = (x[k] - centre[k]) * smooth[k];
+    rotate(out, n);
+    round_to_bytes(out, n);
+}
+
+// The exact sum of the products of whole numbers.
+static int64_t whole_dot(const float *x, const float *y, long y_stride, long n) {
+    int64_t sum = 0;
+    for (long k = 0; k < n; k++) sum += (int)x[k] * (int)y[k * y_stride];
+    return sum;
 }
 
 // For a row that `quantise` wrote.
@@ -178,6 +195,28 @@ void attention(float *out, const float *query, const float *keys, const float *v
     weigh(weights, weights, count, scale);
     float total = lane_sum(weights, 0, count);
     for (long d = 0; d < size; d++) out[d] = chain(0, weights, values + d, size, count) / total;
+}
+
+// The same in int8. The query, each key and each value is a row that `quantise` wrote, with no centre or smoothing.
+void attention_int8(float *out, const float *query, const float *keys, const float *values, long count, long size,
+                    float scale) {
+    long row = size + 1;
+    float weights[count], block[BLOCK + 1];
+    for (long j = 0; j < count; j++)
+        weights[j] = fmaf(whole_dot(query, keys + j * row, 1, size), query[size] * keys[j * row + size], 0);
+    weigh(weights, weights, count, scale / BLOCK);
+    for (long d = 0; d < size; d++) out[d] = 0;
+    for (long first = 0; first < count; first += BLOCK) {
+        long n = count - first < BLOCK ? count - first : BLOCK;
+        const float *these = values + first * row;
+        for (long j = 0; j < n; j++) block[j] = weights[first + j] * these[j * row + size];
+        round_to_bytes(block, n);
+        for (long d = 0; d < size; d++) out[d] = fmaf(whole_dot(block, these + d, row, n), block[n], out[d]);
+    }
+    for (long d = 0; d < size; d++) out[d] /= BLOCK;
+    rotate(out, size);
+    float total = lane_sum(weights, 0, count);
+    for (long d = 0; d < size; d++) out[d] /= total;
 }
 
 // ---- The head and the sampler ---------------------------------------------------------------------

@@ -9,7 +9,7 @@ import pytest
 import gpt2asm
 from gpt2asm import _cache
 from gpt2asm._cli import main
-from gpt2asm._engine import KVCache, Piece, choose_backend
+from gpt2asm._engine import Piece, choose_backend
 from gpt2asm._formats.tokenizer import Tokenizer, open_tokenizer
 from gpt2asm._prepare import calibration, packing
 from support import tiny
@@ -76,7 +76,7 @@ def test_threads_change_no_bit(low, whole, checkpoint, threads):
 
 @pytest.mark.parametrize("sizes", [[1] * 37, [2, 3, 4, 5, 6, 17], [7, 8, 9, 13]], ids=len)
 def test_the_cache_and_chunks_change_no_bit(low, whole, sizes):
-    cache, done = KVCache(low.config, len(IDS)), 0
+    cache, done = low._engine().new_cache(len(IDS)), 0
     for size in sizes:
         logits = low._engine().logits([Piece(IDS[done : done + size], cached=done)], range(size), cache)
         assert logits.tobytes() == whole[done : done + size].tobytes()

@@ -15,12 +15,14 @@ from tools.emulate import install
 from tools.targets import MANYLINUX_ARM64
 from tools.wheels import build_wheel
 
-MODES = {
-    "fp32": "fp32:neon",
-    "fp16": "fp16:neon-dot",
-    "fp16 fmlal": "fp16:neon-i8mm",
-    "int8 sdot": "int8:neon-dot",
-    "int8 smmla": "int8:neon-i8mm",
+MODES = {  # Each is a precision, a backend and a kind of attention.
+    "fp32": "fp32:neon:fp32",
+    "fp16": "fp16:neon-dot:fp32",
+    "fp16 fmlal": "fp16:neon-i8mm:fp32",
+    "int8 sdot": "int8:neon-dot:fp32",
+    "int8 smmla": "int8:neon-i8mm:fp32",
+    "+attention": "int8:neon-i8mm:int8",
+    "draws": "draws",
 }
 SCALE = 12  # the guest runs a twelfth of the pass. This overcounts the embedding and the last layernorm
 HERE = Path(__file__).parent
@@ -43,7 +45,7 @@ def model(folder: Path, by: str) -> dict[str, dict[str, float]]:
     counts: Counter[price.Block]
     for (mode, stage), counts in zip(run["stretches"], stretches, strict=True):
         for block, count in counts.items():
-            part = stage if by == "stage" else code.function[block[0]]
+            part = stage if by == "stage" or mode == "draws" else code.function[block[0]]
             times[mode][part] += SCALE * count * cycles[block] / price.GIGAHERTZ / 1e6
     return {name: times[mode] for name, mode in MODES.items()}
 
@@ -54,11 +56,13 @@ def main() -> None:
     by = parser.parse_args().by
     with tempfile.TemporaryDirectory(prefix="gpt2asm-") as scratch:
         times = model(Path(scratch), by)
+    draws = times.pop("draws")
     print(f"A 64-token pass of GPT-2 124M on one thread, in ms, modelled for {price.CORE}")
     print(f"{by:<24}" + "".join(f"{mode:>12}" for mode in times))
     for part in dict.fromkeys(part for parts in times.values() for part in parts):
         print(f"{part:<24}" + "".join(f"{parts.get(part, 0):>12.2f}" for parts in times.values()))
     print(f"{'total':<24}" + "".join(f"{sum(parts.values()):>12.2f}" for parts in times.values()))
+    print("One draw, in ms: " + ", ".join(f"{name} {time:.3f}" for name, time in draws.items()))
 
 
 if __name__ == "__main__":

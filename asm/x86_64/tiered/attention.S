@@ -2,32 +2,7 @@
 //
 // Kernel gpt2asm_attention_<tier>, with Attention arguments, for head `row` of span `column`.
 // arm64/attention.S gives the formulas and the use of the scratch, which are the same here.
-#include "x86_64/tiered/kernel.h"
-#include "x86_64/tiered/softmax.h"
-
-#define settings    rbx                 // Attention
-#define span        rbp
-#define scores      r12
-#define stride      r13                 // of the scores
-#define head_keys   r14                 // this head's keys, at slot 0
-#define head_values r15                 // this head's values, at slot 0
-
-#define head_out    Product_size        // a local, after the Product
-
-// Score rdx keys, from the slot in that field of the span, into the Product's `out`.
-.macro score_keys slot
-        mov     rax, [span + \slot]
-        shr     rax, 4
-        imul    rax, [rsp + Product_panel_stride]
-        add     rax, head_keys
-        mov     [rsp + Product_panels], rax
-        add     rdx, 15
-        shr     rdx, 4
-        mov     [rsp + Product_panel_count], rdx
-        mov     [rsp + Product_next], head_values
-        mov     rdi, rsp
-        call    multiply
-.endm
+#include "x86_64/tiered/attention.h"
 
 // Mix in rdx values from slot rax on, by the weights at rcx.
 .macro mix_values
@@ -41,23 +16,9 @@
         call    multiply
 .endm
 
-// The keys that the span's first row sees.
-.macro first_keys result
-        mov     \result, [span + Span_prefix_keys]
-        add     \result, [span + Span_own_keys]
-.endm
-
 function TIERED(attention), export=1
         prologue saved=6, locals=Product_size+8
-        mov     settings, args
-        lea     scores, [scratch + Totals_size]
-        imul    span, column, Span_size
-        add     span, [settings + Attention_spans]
-        first_keys rax
-        add     rax, [span + Span_rows]
-        dec     rax
-        scratch_stride stride, rax
-
+        find_span
         mov     rcx, [settings + Attention_cache]
         imul    row, [settings + Attention_head_size]   // now the head's first channel
         mov     rax, [settings + Attention_layer]
@@ -71,36 +32,15 @@ function TIERED(attention), export=1
         add     head_values, rax
         add     head_values, [rcx + Cache_values]
 
+        // Scores: the queries times the keys.
         mov     rsi, [span + Span_row]
         imul    rsi, [settings + Attention_stride]
-        lea     rsi, [rsi + 4 * row]                    // the offset of this span and head ...
-        mov     rax, [settings + Attention_out]
-        add     rax, rsi                                // ... in the output ...
-        mov     [rsp + head_out], rax
-        add     rsi, [settings + Attention_queries]     // ... and in the queries
-
-        // Scores: the queries times the keys.
+        add     rsi, [settings + Attention_queries]
+        lea     rsi, [rsi + 4 * row]
         mov     [rsp + Product_input], rsi
         copy    rsp, Product_input_stride, settings, Attention_stride
-        copy    rsp, Product_tiles, settings, Attention_tiles
-        copy    rsp, Product_start, settings, Attention_zeros
-        mov     qword ptr [rsp + Product_start_stride], 0
         copy    rsp, Product_depth, settings, Attention_head_size
-        copy    rsp, Product_panel_stride, rcx, Cache_page_stride
-        copy    rsp, Product_rows, span, Span_rows
-        mov     qword ptr [rsp + Product_destination], 0
-        mov     [rsp + Product_out], scores
-        mov     [rsp + Product_out_stride], stride
-        mov     rdx, [span + Span_prefix_keys]
-        test    rdx, rdx
-        jz      1f
-        score_keys Span_prefix_slot
-        imul    rax, [span + Span_prefix_keys], 4
-        add     [rsp + Product_out], rax                // overwrite the scores of the prefix's padding
-1:      mov     rdx, [span + Span_own_keys]
-        add     rdx, [span + Span_rows]
-        dec     rdx
-        score_keys Span_own_slot
+        score_span
 
         // Weights. rdx counts the rows.
         vbroadcastss scale, dword ptr [settings + Attention_scale]
@@ -108,14 +48,8 @@ function TIERED(attention), export=1
         first_keys count
         xor     edx, edx
 L(softmax):
-        call    TIERED(row_maximum)
-        call    TIERED(row_exponentials)
-        vmovss  dword ptr [scores + 4 * rdx - Totals_size], xmm0
-        add     values, stride
-        inc     count
-        inc     rdx
-        cmp     rdx, [span + Span_rows]
-        jb      L(softmax)
+        weigh_row
+        repeat_down_span L(softmax)
 
         // The weights times the values that every row sees.
         copy    rsp, Product_out, rsp, head_out

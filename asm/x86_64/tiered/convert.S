@@ -5,14 +5,9 @@
 //   AVX2      as x86_64/spills.h describes
 //   AVX-512   each value + 128, as an unsigned byte; and the scale
 #include "x86_64/spills.h"
-#include "x86_64/tiered/kernel.h"
+#include "x86_64/tiered/rotation.h"
 
-#define source   r8
-#define target   r9
-#define index    rax                    // the channel
-#define centre   r10
-#define smooth   r11
-#define CHANNELS [args + Convert_channels]
+#define target r9
 
 .macro find_row
         mov     source, [args + Convert_input_stride]
@@ -22,12 +17,6 @@
         imul    target, row
         add     target, [args + Convert_out]
         xor     eax, eax
-.endm
-
-.macro repeat_across_row label, step
-        add     index, \step
-        cmp     index, CHANNELS
-        jb      \label
 .endm
 
 #if VECTOR == 32
@@ -48,79 +37,18 @@ function TIERED(round_half), export=1
         ret
 endfunc
 
-// A block of 64 channels lives in m0-m7, or in m0-m3 with AVX-512. m14 and m15 hold the largest magnitudes,
-// which are compared as integers, so that a NaN is the largest of all.
-
-// Apply `op` to each vector of the block. It gets the register, the offset, and where its magnitudes go.
-.macro each_of_block op
-        \op     m0, 0, m14
-        \op     m1, VECTOR, m15
-        \op     m2, 2*VECTOR, m14
-        \op     m3, 3*VECTOR, m15
-#if VECTOR == 32
-        \op     m4, 128, m14
-        \op     m5, 160, m15
-        \op     m6, 192, m14
-        \op     m7, 224, m15
-#endif
-.endm
-
-// Centre and smooth a vector, and take it through the stages that lie within a register.
-.macro first_stages x, at, largest
-        vmovups \x, [source + 4 * index + \at]
-        vsubps  \x, \x, [centre + 4 * index + \at]
-        vmulps  \x, \x, [smooth + 4 * index + \at]
-        vpermilps m8, \x, 0xb1
-        vfmadd132ps \x, m8, CONSTANT(SIGNS_1)
-        vpermilps m8, \x, 0x4e
-        vfmadd132ps \x, m8, CONSTANT(SIGNS_2)
-#if VECTOR == 32
-        vperm2f128 m8, \x, \x, 1
-        vfmadd132ps \x, m8, CONSTANT(SIGNS_4)
-#else
-        vshuff32x4 m8, \x, \x, 0xb1
-        vfmadd132ps \x, m8, CONSTANT(SIGNS_4)
-        vshuff32x4 m8, \x, \x, 0x4e
-        vfmadd132ps \x, m8, CONSTANT(SIGNS_8)
-#endif
-.endm
-
-.macro butterfly a, b
-        vsubps  m8, \a, \b
-        vaddps  \a, \a, \b
-        vmovaps \b, m8
-.endm
-
-.macro two_stages a, b, c, d
-        butterfly \a, \b
-        butterfly \c, \d
-        butterfly \a, \c
-        butterfly \b, \d
-.endm
-
-.macro keep x, at, largest
-        vmovaps [scratch + 4 * index + \at], \x
-        vandps  \x, \x, CONSTANT(MAGNITUDE)
-        vpmaxsd \largest, \largest, \x
-.endm
-
-// `round_row` writes a row from the scratch, with 127 / its largest magnitude in m6 and its scale in xmm7.
-
-.macro round_to_integers into, at=0
-        vmulps  \into, m6, [scratch + 4 * index + \at]
-        vcvtps2dq \into, \into
-.endm
+// `round_row` writes a row from the scratch, after rotate_row.
 
 #if VECTOR == 32
 #define spill   r8                      // in place of `source`: the end of the list
-#define pending r10d                    // in place of `centre`: a bit for each four bytes of m2 not yet listed
+#define pending r10d                    // a bit for each four bytes of m2 not yet listed
 
 // m0 = the next 32 values, as bytes.
 .macro round_to_bytes
-        round_to_integers m0
-        round_to_integers m1, 32
-        round_to_integers m2, 64
-        round_to_integers m3, 96
+        round_to_integers m0, scratch+4*index
+        round_to_integers m1, scratch+4*index+32
+        round_to_integers m2, scratch+4*index+64
+        round_to_integers m3, scratch+4*index+96
         vpackssdw m0, m0, m1
         vpackssdw m2, m2, m3
         vpacksswb m0, m0, m2
@@ -172,7 +100,7 @@ L(round):
 
         add     target, index
         fold16  vpaddd
-        vmovss  dword ptr [target + Trailer_scale], xmm7
+        vmovss  dword ptr [target + Trailer_scale], row_scale
         vmovss  dword ptr [target + Trailer_excess], xmm0
         sub     spill, target
         sub     spill, Trailer_size
@@ -183,43 +111,22 @@ L(round):
         add     source, [args + Convert_input_stride]
 L(round):
         prefetcht0 [source + 4 * index]         // the next row
-        round_to_integers m0
+        round_to_integers m0, scratch+4*index
         vpaddd  m0, m0, CONSTANT(INT8_OFFSET)
         vpmovdb [target + index], m0
         repeat_across_row L(round), 16
-        vmovss  dword ptr [target + index], xmm7
+        vmovss  dword ptr [target + index], row_scale
 .endm
 #endif
 
 function TIERED(quantise), export=1
+        prologue
 L(next):
         find_row
-        mov     centre, [args + Convert_centre]
-        mov     smooth, [args + Convert_smooth]
-        vmovaps m14, CONSTANT(INT8_FLOOR)
-        vmovaps m15, m14
-L(rotate):
-        each_of_block first_stages
-        two_stages m0, m1, m2, m3
-#if VECTOR == 32
-        two_stages m4, m5, m6, m7
-        butterfly m0, m4
-        butterfly m1, m5
-        butterfly m2, m6
-        butterfly m3, m7
-#endif
-        each_of_block keep
-        repeat_across_row L(rotate), 64
-
-        vpmaxsd m14, m14, m15
-        fold16  vpmaxsd
-        vmovss  xmm1, dword ptr CONSTANT(INT8_LIMIT)
-        vdivss  xmm6, xmm1, xmm0
-        vdivss  xmm7, xmm0, xmm1                // the row's scale
-        vbroadcastss m6, xmm6
+        call    TIERED(rotate_row)
         xor     eax, eax
         round_row
         next_row L(next)
         vzeroupper
-        ret
+        epilogue
 endfunc

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpt2asm._bench.jobs import WARM_UP_TOKENS
 from gpt2asm._engine import choose_backend
-from gpt2asm._engine.plan import Plan, Step
 from gpt2asm._engine.pool import Pool
+from gpt2asm._engine.steps import Plan, Step
 from gpt2asm._host.library import pointer, struct
 
 STREAMS = range(1, 9)

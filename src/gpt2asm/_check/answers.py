@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from gpt2asm._check import cases, linear, measures, sampling
+from gpt2asm._check import attention, cases, linear, measures, sampling
 from gpt2asm._check.case import Arrays, Case
 from gpt2asm._check.rig import Rig, StrayWriteError
 from gpt2asm._check.whole_pass import WholePass
@@ -46,6 +46,14 @@ def scheme_cases(scheme: Scheme) -> Iterator[Case]:
     yield linear.Matmul(scheme, 2, 16, depth=1280, column=0)  # floats take it in two slices
 
 
+def byte_attention_cases() -> Iterator[Case]:
+    """Cases that reach every mix tile, and blocks that are read in place as well as joined ones."""
+    for rows in range(1, _TILE_ROWS - 1):
+        yield attention.ByteAttention(rows, 0, 2, 24)
+    yield attention.ByteAttention(7, 70, 55, 80)
+    yield attention.ByteAttention(1, 4, 66, 64, reach=16.0)
+
+
 def kernel_cases(backend: Backend) -> Iterator[Case]:
     """Cases for each kernel. Keep them small: the gate runs them at load."""
     yield cases.Embed(3, 65)
@@ -58,9 +66,11 @@ def kernel_cases(backend: Backend) -> Iterator[Case]:
     yield cases.Output("residual", 2, 80)
     yield cases.Output("gelu", 3, 80, reach=16.0)
     yield cases.Output("gelu_erf", 3, 80)
-    yield cases.Route(3, 64, 80)
-    yield cases.Attention(1, 17, 66, 80)
-    yield cases.Attention(7, 5, 3, 32, reach=16.0)
+    yield attention.Route(3, 64, 80)
+    yield attention.Attention(1, 17, 66, 80)
+    yield attention.Attention(7, 5, 3, 32, reach=16.0)
+    if backend.byte_attention:
+        yield from byte_attention_cases()
     for ties in False, True:
         yield cases.Head(3, 785, ties)
         yield measures.Measures(3, 785, ties)
@@ -83,6 +93,7 @@ def all_cases(backend: Backend) -> list[Case]:
         for slower in available[available.index(backend) + 1 :]
         if (slower.suffix, slower.tiles["f32"]) == (backend.suffix, backend.tiles["f32"])
         for case in backend_cases(slower)
+        if slower.byte_attention == backend.byte_attention or not isinstance(case, attention.ByteAttention)
     }
     return [case for case in backend_cases(backend) if case not in shared]
 

@@ -14,10 +14,7 @@ from gpt2asm._check.rig import Array, Rig
 from gpt2asm._engine.grids import HEAD_CHUNK
 from gpt2asm._host import library
 from gpt2asm._host.library import struct
-from gpt2asm._host.memory import GROUP, LANES, round_up, row_floats
-
-_LAYERS = 2  # in a cache; the cases use the last
-_SPAN_TOTALS = 32  # floats at the start of attention's scratch
+from gpt2asm._host.memory import GROUP, row_floats
 
 
 def column(rig: Rig, values: Array) -> Array:
@@ -27,28 +24,12 @@ def column(rig: Rig, values: Array) -> Array:
     return buffer
 
 
-def _table(rig: Rig, name: str, count: int, **fields: Any) -> Array:
+def table(rig: Rig, name: str, count: int, **fields: Any) -> Array:
     """An array of structures, with `count` from FIRST_ROW on."""
-    table = rig.blank(FIRST_ROW + count, dtype=np.dtype(library.struct_type(name)))
+    structs = rig.blank(FIRST_ROW + count, dtype=np.dtype(library.struct_type(name)))
     for field, values in fields.items():
-        table[field][FIRST_ROW:] = values
-    return table
-
-
-def _cache(rig: Rig, slots: int, width: int) -> tuple[Any, Array, Array]:
-    """A blank Cache, and its last layer's keys and values as (page, slot, group, channel)."""
-    pages, groups = round_up(slots, LANES) // LANES, width // LANES
-    keys = rig.blank(_LAYERS, pages, groups, LANES, LANES)
-    values = rig.blank(_LAYERS, groups, pages, LANES, LANES)
-    layout = struct(
-        "Cache",
-        keys=keys,
-        values=values,
-        layer_stride=keys[0].nbytes,
-        page_stride=keys[0, 0].nbytes,
-        group_stride=values[0, 0].nbytes,
-    )
-    return layout, keys[-1].transpose(0, 3, 1, 2), values[-1].transpose(1, 2, 0, 3)
+        structs[field][FIRST_ROW:] = values
+    return structs
 
 
 @dataclass(frozen=True)
@@ -67,7 +48,7 @@ class Embed(Case):
     def run(self, rig: Rig) -> Arrays:
         given = self.inputs
         wte, wpe = (rig.copy(padded(given[name])) for name in ("wte", "wpe"))
-        rows = _table(rig, "Row", self.rows, token=given["tokens"], position=given["positions"])
+        rows = table(rig, "Row", self.rows, token=given["tokens"], position=given["positions"])
         out = rig.blank(len(rows), row_floats(self.channels))
         width = wte.shape[1]
         args = struct("Embed", out=out, stride=out.strides[0], rows=rows, wte=wte, wpe=wpe, channels=width)
@@ -145,101 +126,6 @@ class Output(Case):
         writes = [block] if np.isfinite(self.inputs["sums"]).all() else [block, alarm]
         rig.run(self.kernel, args, scratch, (FIRST_ROW, self.rows, GROUP, self.columns), writes)
         return {"out": block} | ({"alarm": alarm} if alarm.any() else {})
-
-
-@dataclass(frozen=True)
-class Route(Case):
-    """All the queries, keys and values of rows with scattered slots, in blocks of `block` columns."""
-
-    rows: int
-    width: int
-    block: int
-
-    def generate(self) -> Arrays:
-        return {"sums": self.floats("sums", self.rows, 3 * self.width)}
-
-    def run(self, rig: Rig) -> Arrays:
-        slots = [(47 + 7 * row) % 48 for row in range(self.rows)]
-        cache, keys, values = _cache(rig, 48, self.width)
-        queries = rig.blank(FIRST_ROW + self.rows, row_floats(self.width))
-        args = struct(
-            "Route",
-            queries=queries,
-            stride=queries.strides[0],
-            rows=_table(rig, "Row", self.rows, slot=slots),
-            cache=cache,
-            layer=_LAYERS - 1,
-            width=self.width,
-        )
-        # For each row, the places of its groups of 16 columns.
-        places = [
-            [
-                *query[: self.width].reshape(-1, LANES),
-                *keys[divmod(slot, LANES)],
-                *values[divmod(slot, LANES)],
-            ]
-            for query, slot in zip(queries[FIRST_ROW:], slots, strict=True)
-        ]
-        for first in range(0, 3 * self.width, self.block):
-            sums = self.inputs["sums"][:, first : first + self.block]
-            writes = [place for row in places for place in row[first // LANES :][: self.block // LANES]]
-            rig.run("route", args, rig.sums(sums), (FIRST_ROW, self.rows, first, sums.shape[1]), writes)
-        return {"out": np.array(places).reshape(self.rows, -1)}
-
-
-@dataclass(frozen=True)
-class Attention(Case):
-    """The second head of one span, whose first row sees `prefix` keys and then `own`. Other slots are NaN."""
-
-    rows: int
-    prefix: int
-    own: int
-    head_size: int
-    reach: float = 2.0
-
-    @property
-    def scale(self) -> float:
-        """What the scores are multiplied by."""
-        return float(np.float32(1 / math.sqrt(self.head_size)))
-
-    def generate(self) -> Arrays:
-        seen = self.prefix + self.own + self.rows - 1
-        return {
-            "queries": self.floats("queries", self.rows, self.head_size, reach=self.reach),
-            "keys": self.floats("keys", seen, self.head_size, reach=self.reach),
-            "values": self.floats("values", seen, self.head_size),
-        }
-
-    def run(self, rig: Rig) -> Arrays:
-        given, size = self.inputs, self.head_size
-        seen = len(given["keys"])
-        own_slot, own = LANES, seen - self.prefix
-        prefix_slot = own_slot + round_up(own, LANES)  # after the own part, so that the two are never one run
-        slots = np.concatenate([prefix_slot + np.arange(self.prefix), own_slot + np.arange(own)])
-        cache, keys, values = _cache(rig, prefix_slot + self.prefix, 2 * size)
-        for half, name in (keys, "keys"), (values, "values"):
-            half[slots // LANES, slots % LANES, size // LANES :] = given[name].reshape(seen, -1, LANES)
-
-        queries, out = (rig.blank(FIRST_ROW + self.rows, row_floats(2 * size)) for _ in range(2))
-        queries[FIRST_ROW:, size : 2 * size] = given["queries"]
-        parts = {"prefix_slot": prefix_slot, "prefix_keys": self.prefix, "own_slot": own_slot}
-        args = struct(
-            "Attention",
-            tiles=library.address(rig.backend.tiles["f32"]),
-            out=out,
-            queries=queries,
-            stride=out.strides[0],
-            spans=_table(rig, "Span", 1, row=FIRST_ROW, rows=self.rows, own_keys=self.own, **parts),
-            cache=cache,
-            layer=_LAYERS - 1,
-            head_size=size,
-            zeros=rig.copy(np.zeros(round_up(max(seen, size), LANES), np.float32)),
-            scale=self.scale,
-        )
-        scratch = rig.scratch(_SPAN_TOTALS + self.rows * row_floats(seen))
-        block = out[FIRST_ROW:, size : 2 * size]
-        rig.run("attention", args, scratch, (1, 1, FIRST_ROW, 1), [block, scratch])
-        return {"out": block}
 
 
 @dataclass(frozen=True)

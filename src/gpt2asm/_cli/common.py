@@ -16,6 +16,7 @@ from gpt2asm._base.terminal import one_line
 
 # The option that supplies each argument of the Python interface.
 _FLAGS = {
+    "attention": "--attention",
     "calibration": "--calibration",
     "max_tokens": "-n/--max-tokens",
     "precision": "--precision",
@@ -53,6 +54,9 @@ def add_model_options(parser: argparse.ArgumentParser) -> argparse._ActionsConta
     add_tokenizer_option(group)
     group.add_argument("--precision", help="fp32, fp16, int8, amx or amx16 (default: fp32)")
     group.add_argument(
+        "--attention", metavar="PRECISION", help="int8: with --precision int8, for long texts (default: fp32)"
+    )
+    group.add_argument(
         "--calibration",
         metavar="FILE",
         help="for int8, a text or an llm.c token file (default: a built-in text)",
@@ -70,6 +74,7 @@ def load_model(options: argparse.Namespace, draft: str | None = None) -> gpt2asm
         threads=options.threads,
         calibration=options.calibration,
         draft=draft,
+        attention=options.attention,
     )
 
 

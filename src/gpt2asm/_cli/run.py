@@ -30,7 +30,7 @@ Write = Callable[[Iterator[Result | None], list[Output], Journal], None]
 
 # These options change no row of the output, or the model's own facts cover them.
 _FREE = {"command", "default_of", "text", "files", "output", "rejected", "on_error", "resume", "threads"}
-_FREE |= {"model", "tokenizer", "precision", "calibration"}
+_FREE |= {"model", "tokenizer", "precision", "attention", "calibration"}
 _SCORING = "context", "separator", "bos", "eos", "stride", "special_tokens"
 # Checkpoints come after a tenth of the time so far, within these seconds. Few of them compress better.
 _CHECKPOINT_SECONDS = 0.1, 30

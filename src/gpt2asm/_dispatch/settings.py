@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from gpt2asm._base.arguments import integer, unexpected
 from gpt2asm._base.errors import InputError
+from gpt2asm._engine.attention import ATTENTIONS
 from gpt2asm._engine.backends import amx_backend
 from gpt2asm._engine.recipe import PRECISIONS
 from gpt2asm._host import cpu
@@ -26,10 +27,16 @@ class Settings:
     amx_mix: int = 0  # The percentage of amx16's channels that NEON takes.
     amx_background: int = 0  # The percentage of AMX's work that is offered to the efficiency cores.
     draft: str | None = None  # The precision of a copy that guesses ahead in generation.
+    attention: str = "fp32"  # The arithmetic of attention, and of the KV cache.
 
     @classmethod
     def of(
-        cls, precision: str | None, threads: int | None, backend: str | None, draft: str | None = None
+        cls,
+        precision: str | None,
+        threads: int | None,
+        backend: str | None,
+        draft: str | None = None,
+        attention: str | None = None,
     ) -> Settings:
         """Check a caller's arguments, and fill in those that are None."""
         chosen = chosen_precision(precision)
@@ -40,6 +47,7 @@ class Settings:
             _percentage("GPT2A_AMX_MIX") if chosen == "amx16" else 0,
             _percentage("GPT2A_AMX_E") if chosen in amx_backend().schemes else 0,
             _chosen_draft(draft, chosen),
+            _chosen_attention(attention, chosen),
         )
 
 
@@ -79,6 +87,18 @@ def _chosen_draft(argument: str | None, precision: str) -> str | None:
     if argument and precision not in _DRAFTED:
         raise InputError(f"a draft is only for {' and '.join(_DRAFTED)}, but the precision is {precision}")
     return _DRAFT if value and precision in _DRAFTED else None
+
+
+def _chosen_attention(argument: str | None, precision: str) -> str:
+    """The variable applies only to int8, so that a reference in fp32 can be loaded beside it."""
+    name, value = _chosen("attention", argument)
+    if value is None:
+        return "fp32"
+    if not isinstance(value, str) or value not in ATTENTIONS:
+        raise unexpected(name, " or ".join(f'"{kind}"' for kind in ATTENTIONS), value)
+    if argument == "int8" and precision != "int8":
+        raise InputError(f"int8 attention is only for int8, but the precision is {precision}")
+    return value if precision == "int8" else "fp32"
 
 
 def _percentage(variable: str) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from gpt2asm._base.errors import InputError, UnsupportedError
 from gpt2asm._engine.recipe import FP32, INT8, NARROW, WIDE, Recipe, mixed
@@ -46,6 +47,13 @@ class Scheme:
         return self.few if self.few and 2 * rows < self.band else self
 
 
+class ByteProducts(NamedTuple):
+    """The two products of int8 attention."""
+
+    scores: Scheme  # Its panels must keep four k together, as the cache's keys do.
+    mix_tiles: str  # The exported Tiles for the values.
+
+
 @dataclass(frozen=True)
 class Backend:
     """A set of kernels, and what a CPU needs to run it."""
@@ -58,6 +66,7 @@ class Backend:
     proven: bool = True  # if not, it is used only after it gives its known answers: see _dispatch/gate.py
     background: int = 0  # the percentage of a banded matmul that is offered to the efficiency cores
     broad_items: bool = False  # whether a matmul goes faster in items of more than 64 columns
+    byte_attention: ByteProducts | None = None  # how it multiplies in int8 attention
 
     @property
     def tiles(self) -> dict[str, str]:
@@ -80,21 +89,28 @@ def _float_schemes(suffix: str) -> dict[str, Scheme]:
     }
 
 
-def _x86(name: str, needs: frozenset[str], int8: Scheme, *, proven: bool = True) -> Backend:
-    schemes = _float_schemes(name) | {"int8": int8}
+def _x86(name: str, needs: frozenset[str], int8: ByteProducts, *, proven: bool = True) -> Backend:
+    schemes = _float_schemes(name) | {"int8": int8.scores}
     row_block = 144 if name == "avx512" else 96  # those CPUs have twice the L2 cache
-    return Backend(name, needs, name, schemes, row_block, proven=proven, broad_items=True)
+    return Backend(name, needs, name, schemes, row_block, proven, broad_items=True, byte_attention=int8)
 
 
-def _arm(name: str, needs: set[str], **schemes: Scheme) -> Backend:
-    return Backend(name, frozenset({"neon", *needs}), "neon", _float_schemes("neon") | schemes, row_block=120)
+def _arm(name: str, needs: set[str], products: ByteProducts, **own: Scheme) -> Backend:
+    schemes = _float_schemes("neon") | {"int8": products.scores} | own
+    return Backend(name, frozenset({"neon", *needs}), "neon", schemes, row_block=120, byte_attention=products)
 
 
 _AVX2 = frozenset({"avx2", "fma", "f16c"})
 _AVX512 = _AVX2 | {"avx512f", "avx512dq", "avx512bw", "avx512vl"}
 
-_SPILLING = Scheme(INT8, "tiles_int8_avx2", "int8-unsigned", "quantise_avx2", "int8", spills=True)
-_VNNI = Scheme(INT8, "tiles_int8_vnni", "int8-vnni", "quantise_avx512", "uint8")
+_SPILLING = ByteProducts(
+    Scheme(INT8, "tiles_int8_avx2", "int8-unsigned", "quantise_avx2", "int8", spills=True), "tiles_mix_avx2"
+)
+_VNNI = ByteProducts(
+    Scheme(INT8, "tiles_int8_vnni", "int8-vnni", "quantise_avx512", "uint8"), "tiles_mix_vnni"
+)
+_SDOT = ByteProducts(Scheme(INT8, "tiles_int8_dot", "int8x4", "quantise_neon", "int8"), "tiles_mix_dot")
+_WIDENING = ByteProducts(Scheme(INT8, "tiles_int8_neon", "int8x4", "quantise_neon", "int8"), "tiles_mix_neon")
 
 # Fastest first. Of two rows with one name, a CPU gets the first that it can run.
 BACKENDS = (
@@ -103,17 +119,18 @@ BACKENDS = (
     _x86("avx2", _AVX2, _SPILLING),
     _arm(
         "neon-i8mm",
-        {"i8mm", "fp16", "fhm"},
+        {"dotprod", "i8mm", "fp16", "fhm"},
+        _SDOT,
         fp16=Scheme(NARROW, "tiles_narrow_fhm", "f16x32", "to_half_neon", "float16"),
         int8=Scheme(INT8, "tiles_int8_i8mm", "int8x8", "quantise_pairs_neon", "int8"),
     ),
     _arm(
         "neon-dot",
         {"dotprod", "fp16"},
+        _SDOT,
         fp16=Scheme(NARROW, "tiles_narrow_fp16", "f16x32", "to_half_neon", "float16"),
-        int8=Scheme(INT8, "tiles_int8_dot", "int8x4", "quantise_neon", "int8"),
     ),
-    _arm("neon", set(), int8=Scheme(INT8, "tiles_int8_neon", "int8x4", "quantise_neon", "int8")),
+    _arm("neon", set(), _WIDENING),
 )
 
 

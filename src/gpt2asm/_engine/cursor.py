@@ -8,8 +8,8 @@ from itertools import accumulate
 from gpt2asm._engine.draws import Draws
 from gpt2asm._engine.engine import Engine
 from gpt2asm._engine.kv_cache import KVCache
-from gpt2asm._engine.plan import Plan
 from gpt2asm._engine.rows import Ids, Piece
+from gpt2asm._engine.steps import Plan
 
 
 def sample(

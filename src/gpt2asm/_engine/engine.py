@@ -11,14 +11,16 @@ from numpy.typing import NDArray
 
 from gpt2asm._base.errors import FormatError
 from gpt2asm._base.weights import Floats
+from gpt2asm._engine.attention import ATTENTIONS
 from gpt2asm._engine.grids import Grids
 from gpt2asm._engine.kv_cache import KVCache
 from gpt2asm._engine.meter import Measured, Measures, Meter
 from gpt2asm._engine.packed import PackedModel
-from gpt2asm._engine.plan import Plan, Planner, Step
+from gpt2asm._engine.plan import Planner
 from gpt2asm._engine.recycler import Recycler
 from gpt2asm._engine.rows import Ids, Piece, check_range
 from gpt2asm._engine.runtime import Runtime
+from gpt2asm._engine.steps import Plan, Step
 from gpt2asm._engine.workspace import Workspace, scratch_floats
 from gpt2asm._host import library
 
@@ -32,23 +34,29 @@ class Engine:
     With no cache, slots refer to a transient one of `transient_slots`.
     """
 
-    def __init__(self, model: PackedModel, runtime: Runtime) -> None:
+    def __init__(self, model: PackedModel, runtime: Runtime, attention: str = "fp32") -> None:
         self.config = config = model.config
         self.runtime, self.backend, self.precision = runtime, runtime.backend, model.precision
         self.capacity = max(config.context_length, _LEAST_CAPACITY)
         self.transient_slots = 4 * self.capacity
         self.work = Workspace(config, self.capacity)
+        self.attention = attention
+        self._attention = ATTENTIONS[attention](config, self.backend, self.work)
         self.prepared_by: object = None  # A cursor leaves its mark here, and any other pass removes it.
-        self._transient = KVCache(config, self.transient_slots, transient=True)
+        self._transient = self._attention.new_cache(self.transient_slots, transient=True)
         self._results = Recycler()
         # The threads come last, since their stacks may take all the memory that is left.
-        runtime.admit(scratch_floats(config, self.backend.row_block))
+        runtime.admit(max(scratch_floats(config, self.backend.row_block), self._attention.scratch_floats))
         self._grids = Grids(config, runtime.threads, self.backend)
 
         self._model, self._scheme = model, self.backend.schemes[model.precision]
         self._size = (0, 0, 0)  # The rows, spans and picks of the current pass.
         self._meter: Meter | None = None  # That of the latest measures.
         self._plans: dict[tuple[str, bool, bool], Plan] = {}
+
+    def new_cache(self, tokens: int) -> KVCache:
+        """A KV cache with room for that many tokens. It suits this engine's kind of attention alone."""
+        return self._attention.new_cache(tokens)
 
     def logits(self, pieces: Sequence[Piece], picks: Ids, cache: KVCache | None = None) -> Floats:
         """The logits of the picked rows, (picks, vocabulary). With no picks, it only fills the cache."""
@@ -180,7 +188,7 @@ class Engine:
     def _steps(self, job: str) -> list[Step]:
         rows, _, picks = self._size
         schemes = self._scheme.for_rows(rows), self._scheme.for_rows(picks)
-        write = Planner(self._model, self.backend, self.work, self._grids, schemes)
+        write = Planner(self._model, self.backend, self.work, self._attention, self._grids, schemes)
         whole = chain(write.body(), write.final_norm())
         jobs = {
             "body": write.body(),

@@ -1,13 +1,19 @@
-"""The keys and values of the tokens that a model has seen."""
+"""The keys and values of the tokens that a model has seen, in the layouts of Cache in asm/structs.h."""
 
 from __future__ import annotations
 
-from gpt2asm._base.weights import Config
-from gpt2asm._engine.packed import attention_width
-from gpt2asm._host import library
-from gpt2asm._host.memory import LANES, allocate, round_up
+from typing import Any, NamedTuple
 
-_SMALL_BYTES = 8 << 20  # of keys. Huge pages make unused slots resident, which matters little up to here
+import numpy as np
+from numpy.typing import NDArray
+
+from gpt2asm._base.weights import Config
+from gpt2asm._engine.packed import INT8_TRAILER, attention_width
+from gpt2asm._host import library
+from gpt2asm._host.memory import GROUP, LANES, allocate, round_up
+
+_SMALL_BYTES = 16 << 20  # Huge pages make unused slots resident, which matters little up to here.
+_SPARE_SLOTS = 80  # int8 attention reads whole blocks of values, and then a quad more when it joins one.
 
 
 def slots_for(tokens: int) -> int:
@@ -15,23 +21,59 @@ def slots_for(tokens: int) -> int:
     return round_up(tokens, LANES)
 
 
-class KVCache:
-    """Room for `slots` tokens, in the layout of Cache in asm/structs.h. A large one grows as it is used.
+class KVCache(NamedTuple):
+    """Room for `slots` tokens. A large one takes memory only as it fills.
 
     A transient cache serves one pass only: the layers take turns in one layer's space.
     """
 
-    def __init__(self, config: Config, slots: int, *, transient: bool = False) -> None:
-        self.slots = slots_for(slots)
-        layers, width = 1 if transient else config.n_layer, attention_width(config)
-        huge = transient or 4 * layers * self.slots * width <= _SMALL_BYTES
-        keys = allocate((layers, self.slots // LANES, width, LANES), huge=huge)
-        values = allocate((layers, width // LANES, self.slots, LANES), huge=huge)
-        self.layout = library.struct(
+    slots: int
+    layout: Any
+
+
+def float_cache(config: Config, slots: int, *, transient: bool) -> KVCache:
+    """A cache for fp32 attention."""
+    layers, width = 1 if transient else config.n_layer, attention_width(config)
+    huge = transient or 8 * layers * slots * width <= _SMALL_BYTES
+    keys = allocate((layers, slots // LANES, width, LANES), huge=huge)
+    values = allocate((layers, width // LANES, slots, LANES), huge=huge)
+    layout = library.struct(
+        "Cache",
+        keys=keys,
+        values=values,
+        layer_stride=0 if transient else keys[0].nbytes,
+        page_stride=keys[0, 0].nbytes,
+        group_stride=values[0, 0].nbytes,
+    )
+    return KVCache(slots, layout)
+
+
+def byte_cache(config: Config, slots: int, *, transient: bool) -> KVCache:
+    """A cache for int8 attention."""
+    region = Region(slots, round_up(config.head_size, GROUP))
+    layers = 1 if transient else config.n_layer
+    huge = transient or layers * config.n_head * region.size <= _SMALL_BYTES
+    return KVCache(slots, region.layout(allocate((layers, config.n_head, region.size), np.int8, huge=huge)))
+
+
+class Region:
+    """What one head of one layer takes in a cache for int8 attention. `depth` is its rotated channels."""
+
+    def __init__(self, slots: int, depth: int) -> None:
+        self._page, self._group = LANES * (depth + INT8_TRAILER), LANES * (slots + _SPARE_SLOTS)
+        self._values = slots // LANES * self._page
+        self._scales = self._values + depth // LANES * self._group
+        self.size = self._scales + 4 * slots
+
+    def layout(self, regions: NDArray[np.int8]) -> Any:
+        """The Cache for an array of (layers, heads, `size`). All the layers share an array of one."""
+        return library.struct(
             "Cache",
-            keys=keys,
-            values=values,
-            layer_stride=0 if transient else keys[0].nbytes,
-            page_stride=keys[0, 0].nbytes,
-            group_stride=values[0, 0].nbytes,
+            keys=regions,
+            values=regions[..., self._values :],
+            scales=regions[..., self._scales :],
+            layer_stride=regions[0].nbytes if len(regions) > 1 else 0,
+            head_stride=self.size,
+            page_stride=self._page,
+            group_stride=self._group,
         )

@@ -4,50 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from gpt2asm._engine.attention import Attention
 from gpt2asm._engine.backends import Backend, Scheme
 from gpt2asm._engine.grids import HEAD_CHUNK, Grids
 from gpt2asm._engine.meter import Meter
-from gpt2asm._engine.packed import INT8_TRAILER, PackedModel, attention_width, padded_head_size
+from gpt2asm._engine.packed import INT8_TRAILER, PackedModel
 from gpt2asm._engine.recipe import FP32, Recipe
+from gpt2asm._engine.steps import Buffer, Call, Step, output
 from gpt2asm._engine.workspace import Workspace
 from gpt2asm._host import library
 from gpt2asm._host.library import struct
 from gpt2asm._host.memory import GROUP, LANES
 
-Buffer = NDArray[Any]
-Call = tuple[str, Any]  # a kernel's name, and its arguments
-
 _DEEPEST_SLICE = 1024  # so that four panels, the next four and a block of rows fit an L2 cache together
-
-
-class Step(NamedTuple):
-    """Kernels that run back to back on each block of a grid."""
-
-    stage: str  # its name in a profile
-    grid: Any
-    calls: list[Call]
-    reads: tuple[str, Buffer] | None = None  # a linear layer's name and input, for calibration
-    state: tuple[int, Buffer] | None = None  # the hidden state that it completes, and where that is left
-
-
-class Plan:
-    """Steps, in the form that the executor reads."""
-
-    def __init__(self, steps: list[Step], backend: Backend) -> None:
-        def calls(step: Step) -> Any:
-            fields = ({"kernel": backend.kernel(name), "args": args} for name, args in step.calls)
-            return library.struct_array("Call", *fields, terminated=True)
-
-        self.stages = [step.stage for step in steps]
-        self.steps = library.struct_array(
-            "Step", *({"grid": step.grid, "calls": calls(step)} for step in steps), terminated=True
-        )
-        self.address = library.pointer(self.steps)
 
 
 class Planner:
@@ -58,27 +29,28 @@ class Planner:
         model: PackedModel,
         backend: Backend,
         work: Workspace,
+        attention: Attention,
         grids: Grids,
         schemes: tuple[Scheme, Scheme],
     ) -> None:
         self.config, self.tensors = model.config, model.tensors
-        self.backend, self.work, self.grids = backend, work, grids
+        self.backend, self.work, self.attention, self.grids = backend, work, attention, grids
         self.schemes = schemes  # for all the rows, and for the picked ones
 
     def body(self) -> Iterator[Step]:
         """The embedding and the blocks, which leave every row in `work.residual`."""
         work = self.work
-        add_to_residual = _output("residual", work.residual)
+        add_to_residual = output("residual", work.residual)
         gelu = "gelu_erf" if self.config.activation_function == "gelu" else "gelu"
         yield self._embed(work.residual)._replace(state=(0, work.residual))
         for layer in range(self.config.n_layer):
             yield from self._layernorm(f"{layer}.ln1", work.normed, work.residual, then=f"{layer}.qkv")
-            yield self._linear(f"{layer}.qkv", work.normed, self._route(layer))
-            yield self._attention(layer, work.attended)
+            yield self._linear(f"{layer}.qkv", work.normed, self.attention.ending(layer))
+            yield from self.attention.steps(layer, work.attended, self.grids)
             yield from self._convert(f"{layer}.attproj", work.attended)
             yield self._linear(f"{layer}.attproj", work.attended, add_to_residual)
             yield from self._layernorm(f"{layer}.ln2", work.normed, work.residual, then=f"{layer}.fc")
-            yield self._linear(f"{layer}.fc", work.normed, _output(gelu, work.hidden))
+            yield self._linear(f"{layer}.fc", work.normed, output(gelu, work.hidden))
             yield from self._convert(f"{layer}.fcproj", work.hidden)
             last = self._linear(f"{layer}.fcproj", work.hidden, add_to_residual)
             yield last._replace(state=(layer + 1, work.residual))
@@ -154,7 +126,7 @@ class Planner:
             self.work.normed, self.tensors["offset.panels"], self.tensors["offset.bias"]
         )
         args = struct("Matmul", tiles=library.address(self.backend.tiles["f32"]), **operands)
-        calls = [("matmul", args), _output("store", self.work.offsets)]
+        calls = [("matmul", args), output("store", self.work.offsets)]
         return Step("head", self.grids.by_row(picked=True), calls)
 
     def _embed(self, out: Buffer) -> Step:
@@ -241,38 +213,6 @@ class Planner:
             (name, source[:, :-LANES]),
         )
 
-    def _route(self, layer: int) -> Call:
-        work = self.work
-        return "route", struct(
-            "Route",
-            queries=work.queries,
-            stride=work.queries.strides[0],
-            rows=work.tables.rows,
-            cache=work.cache,
-            layer=layer,
-            width=attention_width(self.config),
-        )
-
-    def _attention(self, layer: int, out: Buffer) -> Step:
-        work = self.work
-        divisor = math.sqrt(self.config.head_size) if self.config.scale_attn_weights else 1.0
-        if self.config.scale_attn_by_inverse_layer_idx:
-            divisor *= layer + 1
-        args = struct(
-            "Attention",
-            tiles=library.address(self.backend.tiles["f32"]),
-            out=out,
-            queries=work.queries,
-            stride=out.strides[0],
-            spans=work.tables.spans,
-            cache=work.cache,
-            layer=layer,
-            head_size=padded_head_size(self.config),
-            zeros=work.zeros,
-            scale=np.float32(1 / divisor),
-        )
-        return Step("attention", self.grids.attention, [("attention", args)])
-
 
 def matmul_operands(source: Buffer, panels: Buffer, bias: Buffer, recipe: Recipe = FP32) -> dict[str, Any]:
     """The fields of a Matmul that say what it multiplies, and in what slices."""
@@ -295,7 +235,3 @@ def matmul_operands(source: Buffer, panels: Buffer, bias: Buffer, recipe: Recipe
         "input_step": depth * source.strides[1],
         "weight_step": depth * panels.strides[1],
     }
-
-
-def _output(kernel: str, out: Buffer) -> Call:
-    return kernel, struct("Output", out=out, stride=out.strides[0])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from gpt2asm._engine.plan import Plan
+from gpt2asm._engine.steps import Plan
 
 
 class Profile:

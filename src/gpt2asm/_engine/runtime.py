@@ -9,9 +9,9 @@ import weakref
 
 from gpt2asm._base.errors import InputError
 from gpt2asm._engine.backends import Backend
-from gpt2asm._engine.plan import Plan
 from gpt2asm._engine.pool import Pool
 from gpt2asm._engine.profile import Profile
+from gpt2asm._engine.steps import Plan
 from gpt2asm._host.locks import Turns
 
 _BACKGROUND_WORKERS = 2  # These are enough to keep the one matrix unit of the efficiency cores busy.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from typing import Any
 
@@ -14,8 +13,8 @@ from gpt2asm._engine.backends import Scheme
 from gpt2asm._engine.draws import Draws
 from gpt2asm._engine.grids import HEAD_CHUNK, STREAM_COLUMNS
 from gpt2asm._engine.packed import attention_width
-from gpt2asm._engine.rows import SPAN_ROWS, RowTables
-from gpt2asm._host.library import pointer, struct, struct_type
+from gpt2asm._engine.rows import RowTables
+from gpt2asm._host.library import pointer, struct
 from gpt2asm._host.memory import GROUP, LANES, allocate, allocate_rows, round_up, row_floats
 
 _FLOAT_MAX = float(np.finfo(np.float32).max)
@@ -33,7 +32,6 @@ class Workspace:
 
         self.residual = allocate_rows(capacity, config.n_embd, huge=True)
         self.normed = allocate_rows(capacity, config.n_embd, huge=True)
-        self.queries = allocate_rows(capacity, width, huge=True)
         self.attended = allocate_rows(capacity, width, huge=True)
         self.hidden = allocate_rows(capacity, config.n_inner, huge=True)
         self.live = allocate(round_up(config.n_embd, GROUP))
@@ -85,9 +83,6 @@ class Workspace:
 
 
 def scratch_floats(config: Config, row_block: int) -> int:
-    """What one thread needs, for a matmul's sums, attention's scores, a rotated row or sorted weights."""
-    totals = ctypes.sizeof(struct_type("Totals")) // 4
-    assert totals >= SPAN_ROWS
+    """What one thread needs, for a matmul's sums, a rotated row or sorted weights."""
     longest = row_floats(max(config.n_embd, config.n_inner, attention_width(config), STREAM_COLUMNS))
-    scores = totals + SPAN_ROWS * row_floats(config.context_length)
-    return max(row_block * row_floats(HEAD_CHUNK), scores, longest, 2 * config.vocab_size)
+    return max(row_block * row_floats(HEAD_CHUNK), longest, 2 * config.vocab_size)

@@ -45,7 +45,7 @@ class Keeper:
         with suppress(IndexError):
             trail = self._kept.pop()
         if trail is None or trail.cache.slots < slots:
-            trail = Trail(KVCache(self.engine.config, max(slots, min(slots + spare, self._most))))
+            trail = Trail(self.engine.new_cache(max(slots, min(slots + spare, self._most))))
         try:
             yield trail
         except GeneratorExit:  # A stream that is abandoned has stopped between two passes.

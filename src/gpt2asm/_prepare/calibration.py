@@ -19,7 +19,7 @@ from gpt2asm._base.errors import InputError, hint
 from gpt2asm._base.files import NOT_UTF8, expand_home, file_errors, not_a_stand_in, read_text, wrong_kind
 from gpt2asm._base.progress import progress_bar
 from gpt2asm._base.weights import Config
-from gpt2asm._engine import Cursor, Draws, KVCache, Piece, Runtime
+from gpt2asm._engine import Cursor, Draws, Piece, Runtime
 from gpt2asm._engine.coins import coins
 from gpt2asm._formats import read_tokens
 from gpt2asm._formats.checkpoint import Checkpoint, LazyWeights
@@ -167,7 +167,7 @@ def _sampled(model: PartialModel) -> Sequences:
     count, length = _usual_count(config), min(_PASSAGE, _body(config))
     start = _opening(config) or [0]  # This one is never calibrated on.
     passages = [start.copy() for _ in range(min(math.ceil(count * _body(config) / length), _PASSAGE))]
-    cache = KVCache(config, len(passages) * _PASSAGE)
+    cache = engine.new_cache(len(passages) * _PASSAGE)
     starts = [Piece(start, place * _PASSAGE) for place in range(len(passages))]
     cursor = Cursor(engine, starts, cache, Draws())
     with progress_bar("sampling", length, "step") as advance:

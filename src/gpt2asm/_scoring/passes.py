@@ -98,7 +98,7 @@ class Pass:
             kept = sum(ours == theirs for ours, theirs in zip(first, known, strict=False))
         if kept < _WORTH_KEEPING:
             return Pass(self._engine)
-        self.cache = self.cache or KVCache(self._engine.config, self._slot_limit)
+        self.cache = self.cache or self._engine.new_cache(self._slot_limit)
         return Pass(self._engine, self.cache, kept)
 
     def layout(self) -> tuple[list[Piece], list[int], list[int]]:

@@ -88,6 +88,7 @@ def model_facts(model: Model) -> Facts:
     probe = model.score([token % model.config.vocab_size for token in range(4)], bos=False)
     return {
         "the precision": model.precision,
+        "--attention": None if model.attention == "fp32" else model.attention,
         "the model or its tokenizer": file_facts(model.files),
         "the model's arithmetic": hashlib.sha256(probe.logprobs.tobytes()).hexdigest()[:16],
     }

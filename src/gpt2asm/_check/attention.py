@@ -1,0 +1,179 @@
+"""The cases of attention, and of the kernels that fill its cache."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpt2asm._check.case import FIRST_ROW, Arrays, Case
+from gpt2asm._check.cases import table
+from gpt2asm._check.rig import Array, Rig
+from gpt2asm._engine.attention import ByteHeads, score_floats
+from gpt2asm._engine.kv_cache import Region
+from gpt2asm._host import library
+from gpt2asm._host.library import struct
+from gpt2asm._host.memory import GROUP, LANES, round_up, row_floats
+
+_LAYERS = 2  # in a cache; the cases use the last
+
+
+def _cache(rig: Rig, slots: int, width: int) -> tuple[Any, Array, Array]:
+    """A blank Cache, and its last layer's keys and values as (page, slot, group, channel)."""
+    pages, groups = round_up(slots, LANES) // LANES, width // LANES
+    keys = rig.blank(_LAYERS, pages, groups, LANES, LANES)
+    values = rig.blank(_LAYERS, groups, pages, LANES, LANES)
+    layout = struct(
+        "Cache",
+        keys=keys,
+        values=values,
+        layer_stride=keys[0].nbytes,
+        page_stride=keys[0, 0].nbytes,
+        group_stride=values[0, 0].nbytes,
+    )
+    return layout, keys[-1].transpose(0, 3, 1, 2), values[-1].transpose(1, 2, 0, 3)
+
+
+@dataclass(frozen=True)
+class Route(Case):
+    """All the queries, keys and values of rows with scattered slots, in blocks of `block` columns."""
+
+    rows: int
+    width: int
+    block: int
+
+    def generate(self) -> Arrays:
+        return {"sums": self.floats("sums", self.rows, 3 * self.width)}
+
+    def run(self, rig: Rig) -> Arrays:
+        slots = [(47 + 7 * row) % 48 for row in range(self.rows)]
+        cache, keys, values = _cache(rig, 48, self.width)
+        queries = rig.blank(FIRST_ROW + self.rows, row_floats(self.width))
+        args = struct(
+            "Route",
+            queries=queries,
+            stride=queries.strides[0],
+            rows=table(rig, "Row", self.rows, slot=slots),
+            cache=cache,
+            layer=_LAYERS - 1,
+            width=self.width,
+        )
+        # For each row, the places of its groups of 16 columns.
+        places = [
+            [
+                *query[: self.width].reshape(-1, LANES),
+                *keys[divmod(slot, LANES)],
+                *values[divmod(slot, LANES)],
+            ]
+            for query, slot in zip(queries[FIRST_ROW:], slots, strict=True)
+        ]
+        for first in range(0, 3 * self.width, self.block):
+            sums = self.inputs["sums"][:, first : first + self.block]
+            writes = [place for row in places for place in row[first // LANES :][: self.block // LANES]]
+            rig.run("route", args, rig.sums(sums), (FIRST_ROW, self.rows, first, sums.shape[1]), writes)
+        return {"out": np.array(places).reshape(self.rows, -1)}
+
+
+@dataclass(frozen=True)
+class Attention(Case):
+    """The second head of one span, whose first row sees `prefix` keys and then `own`. Other slots are NaN."""
+
+    rows: int
+    prefix: int
+    own: int
+    head_size: int
+    reach: float = 2.0
+
+    @property
+    def scale(self) -> float:
+        """What the scores are multiplied by."""
+        return float(np.float32(1 / math.sqrt(self.head_size)))
+
+    def generate(self) -> Arrays:
+        seen = self.prefix + self.own + self.rows - 1
+        return {
+            "queries": self.floats("queries", self.rows, self.head_size, reach=self.reach),
+            "keys": self.floats("keys", seen, self.head_size, reach=self.reach),
+            "values": self.floats("values", seen, self.head_size),
+        }
+
+    def _places(self) -> tuple[Array, dict[str, int]]:
+        """The slot of each key, and the fields of the Span that say so."""
+        own_slot, own = LANES, self.own + self.rows - 1
+        prefix_slot = own_slot + round_up(own, LANES)  # after the own part, so that the two are never one run
+        slots = np.concatenate([prefix_slot + np.arange(self.prefix), own_slot + np.arange(own)])
+        prefix = {"prefix_slot": prefix_slot, "prefix_keys": self.prefix}
+        return slots, prefix | {"own_slot": own_slot, "own_keys": self.own}
+
+    def run(self, rig: Rig) -> Arrays:
+        given, size = self.inputs, self.head_size
+        slots, parts = self._places()
+        seen = len(slots)
+        cache, keys, values = _cache(rig, parts["prefix_slot"] + self.prefix, 2 * size)
+        for half, name in (keys, "keys"), (values, "values"):
+            half[slots // LANES, slots % LANES, size // LANES :] = given[name].reshape(seen, -1, LANES)
+
+        queries, out = (rig.blank(FIRST_ROW + self.rows, row_floats(2 * size)) for _ in range(2))
+        queries[FIRST_ROW:, size : 2 * size] = given["queries"]
+        args = struct(
+            "Attention",
+            tiles=library.address(rig.backend.tiles["f32"]),
+            out=out,
+            queries=queries,
+            stride=out.strides[0],
+            spans=table(rig, "Span", 1, row=FIRST_ROW, rows=self.rows, **parts),
+            cache=cache,
+            layer=_LAYERS - 1,
+            head_size=size,
+            zeros=rig.copy(np.zeros(round_up(max(seen, size), LANES), np.float32)),
+            scale=self.scale,
+        )
+        scratch = rig.scratch(score_floats(self.rows, seen))
+        block = out[FIRST_ROW:, size : 2 * size]
+        rig.run("attention", args, scratch, (1, 1, FIRST_ROW, 1), [block, scratch])
+        return {"out": block}
+
+
+@dataclass(frozen=True)
+class ByteAttention(Attention):
+    """The same for int8 attention, after `stow` has filled the cache. The head may have any size."""
+
+    def run(self, rig: Rig) -> Arrays:
+        given, padded = self.inputs, round_up(self.head_size, LANES)
+        slots, parts = self._places()
+        seen = len(slots)
+        heads = ByteHeads(
+            rig.backend, FIRST_ROW + seen, 2, self.head_size, lambda *form: rig.copy(np.zeros(*form))
+        )
+        for part, name in enumerate(("queries", "keys", "values")):
+            columns = heads.floats[-len(given[name]) :, part * heads.width :]
+            columns[:, : self.head_size] = 3  # The first head's results would differ.
+            columns[:, padded : padded + self.head_size] = given[name]
+        region = Region(round_up(int(slots.max()) + 1, LANES), heads.depth)
+        regions = rig.blank(_LAYERS, 2, region.size, dtype=np.int8)
+        where = {"cache": region.layout(regions), "layer": _LAYERS - 1}
+
+        stow, scratch = (
+            heads.stow(rows=table(rig, "Row", seen, slot=slots), **where),
+            rig.scratch(heads.depth),
+        )
+        for first, end in (seen // 2, seen), (0, seen // 2):  # An earlier slot must leave later ones alone.
+            if first < end:
+                writes = [regions[-1], heads.queries[FIRST_ROW + first : FIRST_ROW + end], scratch]
+                rig.run("stow", stow, scratch, (FIRST_ROW + first, end - first, 0, 1), writes)
+
+        out, first = rig.blank(FIRST_ROW + seen, row_floats(2 * padded)), FIRST_ROW + seen - self.rows
+        args = heads.attention(
+            out=out,
+            stride=out.strides[0],
+            spans=table(rig, "Span", 1, row=first, rows=self.rows, **parts),
+            head_size=padded,
+            zeros=rig.copy(np.zeros(max(round_up(seen, LANES), heads.depth), np.float32)),
+            scale=self.scale / GROUP,
+            **where,
+        )
+        scratch, block = rig.scratch(heads.scratch_floats(self.rows, seen)), out[first:, padded : 2 * padded]
+        rig.run("attention_int8", args, scratch, (1, 1, FIRST_ROW, 1), [block, scratch])
+        return {"out": block[:, : self.head_size], "padding": block[:, self.head_size :]}

@@ -1,0 +1,203 @@
+"""Attention's part of a plan, in fp32 or in int8. Each kind has its own KV cache, and its own steps."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpt2asm._base.weights import Config
+from gpt2asm._engine.backends import Backend
+from gpt2asm._engine.grids import Grids
+from gpt2asm._engine.kv_cache import KVCache, byte_cache, float_cache, slots_for
+from gpt2asm._engine.packed import attention_width, padded_head_size
+from gpt2asm._engine.rows import SPAN_ROWS
+from gpt2asm._engine.steps import Buffer, Call, Step, output
+from gpt2asm._engine.workspace import Workspace
+from gpt2asm._host import library
+from gpt2asm._host.library import struct
+from gpt2asm._host.memory import GROUP, LANES, allocate, allocate_rows, round_up, row_floats
+
+_EVERY_SIGN = -0x7F7F7F80  # 0x80808080 as an int32
+
+
+class Attention(ABC):
+    """The buffers and steps between the QKV matmul and the projection that follows attention."""
+
+    def __init__(self, config: Config, backend: Backend, work: Workspace) -> None:
+        self._config, self._backend, self._work = config, backend, work
+
+    @abstractmethod
+    def new_cache(self, tokens: int, *, transient: bool = False) -> KVCache:
+        """A cache with room for that many tokens."""
+
+    @abstractmethod
+    def ending(self, layer: int) -> Call:
+        """The kernel that finishes the QKV matmul."""
+
+    @abstractmethod
+    def steps(self, layer: int, out: Buffer, grids: Grids) -> Iterator[Step]:
+        """What comes after that matmul, and leaves the heads' results in `out`."""
+
+    @property
+    @abstractmethod
+    def scratch_floats(self) -> int:
+        """What one thread needs."""
+
+    def _fields(self, layer: int, out: Buffer, gain: int = 1) -> dict[str, Any]:
+        """The fields that both kernels take, where the scores come out `gain` times too large."""
+        config, work = self._config, self._work
+        divisor = math.sqrt(config.head_size) if config.scale_attn_weights else 1.0
+        if config.scale_attn_by_inverse_layer_idx:
+            divisor *= layer + 1
+        return {
+            "out": out,
+            "stride": out.strides[0],
+            "spans": work.tables.spans,
+            "cache": work.cache,
+            "layer": layer,
+            "head_size": padded_head_size(config),
+            "zeros": work.zeros,
+            "scale": np.float32(1 / divisor) / gain,
+        }
+
+
+class FloatAttention(Attention):
+    """The matmul's ending sends the queries to a buffer, and the keys and values straight to the cache."""
+
+    def __init__(self, config: Config, backend: Backend, work: Workspace) -> None:
+        super().__init__(config, backend, work)
+        self._queries = allocate_rows(len(work.attended), attention_width(config), huge=True)
+
+    def new_cache(self, tokens: int, *, transient: bool = False) -> KVCache:
+        return float_cache(self._config, slots_for(tokens), transient=transient)
+
+    def ending(self, layer: int) -> Call:
+        return "route", struct(
+            "Route",
+            queries=self._queries,
+            stride=self._queries.strides[0],
+            rows=self._work.tables.rows,
+            cache=self._work.cache,
+            layer=layer,
+            width=attention_width(self._config),
+        )
+
+    def steps(self, layer: int, out: Buffer, grids: Grids) -> Iterator[Step]:
+        tiles = library.address(self._backend.tiles["f32"])
+        args = struct("Attention", tiles=tiles, queries=self._queries, **self._fields(layer, out))
+        yield Step("attention", grids.attention, [("attention", args)])
+
+    @property
+    def scratch_floats(self) -> int:
+        return score_floats(SPAN_ROWS, self._config.context_length)
+
+
+class ByteAttention(Attention):
+    """A head is rotated whole, and may lie across the matmul's items. So rounding is a step of its own."""
+
+    def __init__(self, config: Config, backend: Backend, work: Workspace) -> None:
+        super().__init__(config, backend, work)
+        self._heads = ByteHeads(
+            backend,
+            len(work.attended),
+            config.n_head,
+            config.head_size,
+            lambda shape, kind: allocate(shape, kind, huge=True),
+        )
+
+    def new_cache(self, tokens: int, *, transient: bool = False) -> KVCache:
+        return byte_cache(self._config, slots_for(tokens), transient=transient)
+
+    def ending(self, layer: int) -> Call:
+        return output("store", self._heads.floats)
+
+    def steps(self, layer: int, out: Buffer, grids: Grids) -> Iterator[Step]:
+        stow = self._heads.stow(rows=self._work.tables.rows, cache=self._work.cache, layer=layer)
+        yield Step("attention", grids.by_row(picked=False), [("stow", stow)])
+        args = self._heads.attention(**self._fields(layer, out, gain=GROUP))
+        yield Step("attention", grids.attention, [("attention_int8", args)])
+
+    @property
+    def scratch_floats(self) -> int:
+        return self._heads.scratch_floats(SPAN_ROWS, self._config.context_length)
+
+
+class ByteHeads:
+    """The buffers of int8 attention for so many rows and heads, and the arguments that point to them."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        rows: int,
+        heads: int,
+        size: int,
+        zeros: Callable[[tuple[int, ...], DTypeLike], Buffer],
+    ) -> None:
+        assert backend.byte_attention
+        self._backend, (self._scheme, self._mix_tiles) = backend, backend.byte_attention
+        self._padded, self.depth = round_up(size, LANES), round_up(size, GROUP)
+        self.width = round_up(heads * self._padded, GROUP)
+        self.floats = zeros((rows, row_floats(3 * self.width + self.depth)), np.float32)
+        self.queries = zeros((rows, heads, self._scheme.row_length(self.depth)), self._scheme.input_type)
+        self._centre, self._live, self._shrink = zeros((3, self.depth), np.float32)
+        self._live[:size], self._shrink[:] = 1, 1 / GROUP
+
+    def stow(self, **fields: Any) -> Any:
+        """A Stow that has these further fields."""
+        queries = self.queries
+        assert self._scheme.convert
+        convert = struct(
+            "Convert",
+            out=queries,
+            out_stride=queries.strides[1],
+            input=self.floats,
+            input_stride=4 * self._padded,
+            centre=self._centre,
+            smooth=self._live,
+            channels=self.depth,
+        )
+        return struct(
+            "Stow",
+            convert=convert,
+            kernel=self._backend.kernel(self._scheme.convert),
+            query_stride=queries.strides[0],
+            input_stride=self.floats.strides[0],
+            width=self.width,
+            heads=queries.shape[1],
+            flip=_EVERY_SIGN if self._scheme.spills else 0,
+            **fields,
+        )
+
+    def attention(self, **fields: Any) -> Any:
+        """An Attention that has these further fields."""
+        return struct(
+            "Attention",
+            tiles=library.address(self._scheme.tiles),
+            mix_tiles=library.address(self._mix_tiles),
+            queries=self.queries,
+            query_stride=self.queries.strides[0],
+            query_step=self.queries.strides[1],
+            rotation=struct("Convert", centre=self._centre, smooth=self._shrink, channels=self.depth),
+            live=self._live,
+            **fields,
+        )
+
+    def scratch_floats(self, rows: int, keys: int) -> int:
+        """What a span needs, as asm/arm64/attention_int8.S lists it."""
+        return score_floats(rows + 1, keys) + (rows + GROUP // 4) * self.depth
+
+
+def score_floats(rows: int, keys: int) -> int:
+    """The scratch for attention's totals, and then so many rows of scores."""
+    totals = ctypes.sizeof(library.struct_type("Totals")) // 4
+    assert totals >= SPAN_ROWS
+    return totals + rows * row_floats(keys)
+
+
+ATTENTIONS: dict[str, type[Attention]] = {"fp32": FloatAttention, "int8": ByteAttention}
