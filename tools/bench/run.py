@@ -27,7 +27,7 @@ from gpt2asm._bench.modes import has_amx, modes
 from gpt2asm._bench.runner import Ours
 from gpt2asm._formats import read_tokens
 from gpt2asm._host import cpu
-from tools.bench import chart, llmc, worker
+from tools.bench import llmc, worker
 from tools.bench.options import PEERS, PLAIN, parse
 from tools.bench.results import Results, tables
 from tools.cache import environment
@@ -168,6 +168,8 @@ class Benchmark:
 
 def draw(results: Results, folder: Path) -> None:
     """The charts show the most threads."""
+    from tools.bench import chart  # not at the top, since every worker imports this module
+
     results.write_tables(folder)
     for saved in results.runs[-1:]:
         chart.draw_all(record.restore(saved), results.title, folder)
