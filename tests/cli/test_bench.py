@@ -363,7 +363,9 @@ def test_named_jobs_bring_the_variants(checkpoint, capsys, monkeypatch):
     monkeypatch.setattr(gauge, "_TURNS", 100)
     arguments = ["bench", "-m", str(checkpoint), "--rounds", "1", "--precision", "int8", "--jobs"]
     assert main([*arguments, "all=1", "top-k=2", "--json"]) == 0
-    fp32, drafted, *_ = json.loads(capsys.readouterr().out)["entrants"]
+    fp32, drafted, int8, both = json.loads(capsys.readouterr().out)["entrants"]
+    assert (int8["label"], both["label"]) == ("", "int8, int8 attention")
+    assert int8["accuracy"]["kl"] != both["accuracy"]["kl"]
     assert (fp32["draft"], len(fp32["jobs"]), drafted["draft"]) == ("", 9, "int8")
     runs = {name: len(job["seconds"]) for name, job in drafted["jobs"].items()}
     assert runs == {
@@ -377,6 +379,18 @@ def test_named_jobs_bring_the_variants(checkpoint, capsys, monkeypatch):
 
     assert main([*arguments, "sentences"]) == 0
     assert "scoring sentences" in capsys.readouterr().out
+
+
+@pytest.mark.portable
+def test_the_attention_option_decides_on_its_row(checkpoint, capsys, monkeypatch):
+    monkeypatch.setattr(gauge, "_TURNS", 100)
+    arguments = ["bench", "-m", str(checkpoint), "--rounds", "1", "--attention"]
+    assert main([*arguments, "int8"]) == 0
+    assert "gpt2asm int8, int8 attention" in capsys.readouterr().out
+    assert main([*arguments, "fp32", "--jobs", "sentences"]) == 0
+    assert "attention" not in capsys.readouterr().out
+    assert main([*arguments, "int4"]) != 0
+    assert "--attention: expected" in capsys.readouterr().err
 
 
 @pytest.mark.portable

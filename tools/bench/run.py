@@ -144,10 +144,9 @@ class Benchmark:
     def _engines(self, threads: int) -> Iterator[Engine]:
         source, assistant = self.options.model, self.options.assistant
         generates = any(job.generates for job in self._jobs)
-        for mode in modes(variants=True):
-            if generates or not mode.draft:
-                row = Entrant(mode.engine, mode.precision, None, label=mode.label, draft=mode.draft or "")
-                yield Engine(row, partial(worker.start_ours, mode, source, threads))
+        for mode in modes(draft=generates, attention=True):
+            row = Entrant(mode.engine, mode.precision, None, label=mode.label, draft=mode.draft or "")
+            yield Engine(row, partial(worker.start_ours, mode, source, threads))
         for module in self.options.peers:
             peer = PEERS[module]
             drafts = (*peer.drafts, assistant) if peer.assisted and assistant else peer.drafts

@@ -41,6 +41,7 @@ class Mode(NamedTuple):
             self.amx_mix,
             self.amx_background,
             self.draft,
+            self.attention,
         )
         return open_model(
             source,
@@ -59,13 +60,18 @@ def has_amx() -> bool:
         return False
 
 
-def modes(*, variants: bool = False) -> list[Mode]:
-    """Each precision, with fp32 first. The `variants` are those with a draft and with int8 attention."""
+def modes(*, draft: bool = False, attention: bool = False) -> list[Mode]:
+    """Each precision, with fp32 first. A mode with a draft, or with int8 attention, comes on request."""
     on_amx = [
         *map(Mode, amx.PRECISIONS),
         Mode("amx16", f"gpt2asm GPT2A_AMX_MIX={_SHARE}", amx_mix=_SHARE),
         Mode("amx16", f"gpt2asm GPT2A_AMX_E={_SHARE}", amx_background=_SHARE),
     ]
-    every = [Mode("fp32"), Mode("fp32", draft="int8"), Mode("fp16"), Mode("int8")]
-    chosen = [mode for mode in every if variants or mode == Mode(mode.precision)]
-    return [*chosen, *(on_amx if has_amx() else [])]
+    return [
+        Mode("fp32"),
+        *([Mode("fp32", draft="int8")] if draft else []),
+        Mode("fp16"),
+        Mode("int8"),
+        *([Mode("int8", attention="int8")] if attention else []),
+        *(on_amx if has_amx() else []),
+    ]

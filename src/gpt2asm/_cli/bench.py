@@ -37,10 +37,14 @@ def run(options: argparse.Namespace) -> None:
     only = options.precision and settings.chosen_precision(options.precision)
     given = {name: getattr(options, name) for name in ("tokenizer", "threads", "calibration")}
     wanted = choice.merged(options.jobs or [])
+    attention = bool(wanted)
+    if options.attention is not None:
+        attention = (
+            settings.Settings.of(only or "int8", 1, None, attention=options.attention).attention == "int8"
+        )
+    every = modes(draft=bool(wanted), attention=attention)
     with ExitStack() as stack:
-        chosen = [
-            mode for mode in modes(variants=bool(wanted)) if not only or mode.precision in ("fp32", only)
-        ]
+        chosen = [mode for mode in every if not only or mode.precision in ("fp32", only)]
         models = [stack.enter_context(mode.load(options.model, **given)) for mode in chosen]
         fp32, config = models[0], models[0].config
         work = jobs.chosen_jobs(config, wanted) if wanted else jobs.basic_jobs(config.context_length)
