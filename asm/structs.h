@@ -172,6 +172,8 @@ struct Tiles                            // one arithmetic on one instruction set
     integer Tiles_height                // the most rows in a tile
     integer Tiles_basic_panels          // panels in a basic tile: 1, or 2 where 32 channels are packed together
     integer Tiles_stream_rows           // products of up to this many rows use the stream tiles
+    integer Tiles_woven_rows            // x86-64: those of 2 to this many rows go to `weave`; 0 if none do
+    integer Tiles_strand_depth          // x86-64: the k that `weave` takes from a panel at a time
     field   Tiles_basic, opaque, 8*TILE_ROWS    // the tiles of 1, 2, ... rows
     field   Tiles_stream, opaque, 8*TILE_ROWS
 endstruct Tiles

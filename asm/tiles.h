@@ -28,13 +28,14 @@
 .endm
 
 // The tiles are the functions `basic`_1, `basic`_2, ... and `stream`_1, `stream`_2, ...
-// On x86-64, a `stream_rows` above 1 and below ANY_ROWS means that so many rows are woven: see x86_64/tile.h.
-.macro export_tiles name, height, basic, stream_rows, stream, basic_panels=1
+.macro export_tiles name, height, basic, stream_rows, stream, basic_panels=1, woven_rows=0, strand_depth=0
 const \name, export=1, pointers=1
         .set    tiles_cursor, 0
         write_integer Tiles_height, \height
         write_integer Tiles_basic_panels, \basic_panels
         write_integer Tiles_stream_rows, \stream_rows
+        write_integer Tiles_woven_rows, \woven_rows
+        write_integer Tiles_strand_depth, \strand_depth
         list_tiles Tiles_basic, \basic, \height
     .if \stream_rows < \height
         list_tiles Tiles_stream, \stream, \stream_rows

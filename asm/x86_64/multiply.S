@@ -6,7 +6,7 @@
 //   A single row uses each weight once, so it waits for memory, which is fastest in a few long streams. Its
 //   panels are cut into four runs, and the stream tile takes one from each, side by side. Each stream
 //   is then a quarter of the item: on Zen 3, streams as short as one int8 panel are read a fifth more slowly.
-//   A few rows wait for memory too. If their tiles allow it, `weave` reads four streams for them.
+//   A few rows wait for memory too. Up to Tiles_woven_rows, `weave` reads four streams for them.
 //   Needs at least one row. With no panels it does nothing.
 #include "x86_64/tile.h"
 
@@ -93,10 +93,9 @@
 #define WHOLE [rsp + 24]                // the caller's Product
 #define RUN   [rsp + 32]                // panels in a run
 #define LEFT  [rsp + 40]                // the depth that follows these strands
-#define DEPTH [rsp + 48]                // of a whole strand
-#define PART  56                        // where the frame has a Product for just these strands
+#define PART  48                        // where the frame has a Product for just these strands
 
-// void weave(const Product *product, size_t strand_depth)
+// void weave(const Product *product)
 //   Multiplies a few rows, which wait for memory as a single row does, but whose sums for four panels do not fit
 //   the registers. The panels are cut into four runs. A round sweeps one STRAND from each run in turn, and its
 //   tiles all the while prefetch the next round's four, side by side. So memory sees four steady streams.
@@ -105,7 +104,6 @@
 function weave
         prologue saved=6, locals=PART+Product_size
         mov     WHOLE, rdi
-        mov     DEPTH, rsi
         lea     product, [rsp + PART]
         .set    copied, 0
     .rept Product_size / 8
@@ -132,7 +130,8 @@ L(four_panels):
         mov     rcx, [rdi + Product_depth]
 
 L(round):                                       // rcx = depth left
-        mov     rax, DEPTH
+        mov     rax, [product + Product_tiles]
+        mov     rax, [rax + Tiles_strand_depth]
         locate  coming, done, Product_panels, Product_panel_stride
         add     coming, STRAND
         cmp     rcx, rax
@@ -175,14 +174,6 @@ L(strand):
         epilogue
 endfunc
 
-// Jump to `label` if the stream tiles in `tiles` are all real ones.
-.macro unless_weaving tiles, label
-        cmp     qword ptr [\tiles + Tiles_stream_rows], 1
-        jbe     \label
-        cmp     qword ptr [\tiles + Tiles_stream_rows], ANY_ROWS
-        je      \label
-.endm
-
 function multiply
         prologue saved=6, locals=24
         mov     product, rdi
@@ -194,12 +185,9 @@ function multiply
         cmp     rax, 1
         je      L(one_row)
         mov     rcx, [product + Product_tiles]
-        cmp     rax, [rcx + Tiles_stream_rows]
+        cmp     rax, [rcx + Tiles_woven_rows]
         ja      L(pace)
-        unless_weaving rcx, L(pace)
-        cmp     rax, [rcx + Tiles_height]
-        cmova   rax, [rcx + Tiles_height]
-        call    qword ptr [rcx + 8 * rax + Tiles_stream - 8]    // `weave`, with the depth of these tiles' strands
+        call    weave
         lea     done, [4 * run]
         jmp     L(pace)
 
@@ -233,7 +221,8 @@ L(pace):
         jbe     L(more_panels)
         // The sweep is so short that one line for each STRETCH is too little. Tiles that weave can ask for four.
         mov     rcx, [product + Product_tiles]
-        unless_weaving rcx, 1f
+        cmp     qword ptr [rcx + Tiles_woven_rows], 0
+        je      1f
         mov     rax, pace
         shr     rax, 2
         mov     GAP, rax

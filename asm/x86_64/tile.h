@@ -19,8 +19,8 @@
 #define panel_gap    r12                // preserved: bytes from one of its panels to the next
 #define sum_gap      r13                // preserved: likewise in `start` and `out`
 
-// Where the registers are too few for stream tiles of several rows, `weave` in multiply.S stands in for them, and
-// calls the basic tiles. Those must then be able to prefetch in four places, of which `coming` is the first.
+// Where the registers are too few for stream tiles of several rows, Tiles_woven_rows sends those rows to `weave` in
+// multiply.S. It calls the basic tiles, which must then be able to prefetch in four places, from `coming` on.
 #define coming_gap   panel_stride       // bytes from one place to the next, or 0 if there is just one
 #define STRAND       4096               // bytes of a panel that `weave` takes at a time
 #define WHOLE_DEPTH  0x7fffffff         // the depth of a strand, for tiles that cannot resume their sums
@@ -147,14 +147,6 @@
         jmp     6f
 5:      \loop   \step, \rows, 1
 6:
-.endm
-
-// Define what stands in for a stream tile of several rows. It gets the Product, and does all its whole runs.
-.macro woven name, strand_depth
-function \name
-        mov     esi, \strand_depth
-        jmp     weave
-endfunc
 .endm
 
 // Load the weights of one k for some channels, as floats.

@@ -38,8 +38,8 @@
         each_line STREAM_PANELS, panel_k, \k
 .endm
 
-// Beyond `stream_rows` rows, the multipliers are no faster than one stream from memory, and weaving gains nothing.
-.macro float_tiles kind, bytes, stream_rows
+// Beyond `woven_rows` rows, the multipliers are no faster than one stream from memory, and weaving gains nothing.
+.macro float_tiles kind, bytes, woven_rows
         .set    weight_bytes, \bytes
     .irp rows, 1, 2, 3, 4, 5, 6
 function tile_\kind\()_avx2_\rows
@@ -60,11 +60,8 @@ function stream_\kind\()_avx2_1
         ret
 endfunc
 
-    .irp rows, 2, 3, 4, 5, 6
-        woven   stream_\kind\()_avx2_\rows, STRAND/16/weight_bytes
-    .endr
-
-        export_tiles tiles_\kind\()_avx2, 6, tile_\kind\()_avx2, \stream_rows, stream_\kind\()_avx2
+        .set    strand, STRAND / 16 / weight_bytes
+        export_tiles tiles_\kind\()_avx2, 6, tile_\kind\()_avx2, 1, stream_\kind\()_avx2, 1, \woven_rows, strand
 .endm
 
         float_tiles f32, 4, 11

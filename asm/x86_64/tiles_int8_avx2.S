@@ -128,10 +128,7 @@ function stream_int8_avx2_1
 endfunc
 
 // Beyond three rows, the multipliers are no faster than one stream from memory.
-        woven   stream_int8_avx2_2, WHOLE_DEPTH
-        woven   stream_int8_avx2_3, WHOLE_DEPTH
-
-        export_tiles tiles_int8_avx2, 5, tile_int8_avx2, 3, stream_int8_avx2
+        export_tiles tiles_int8_avx2, 5, tile_int8_avx2, 1, stream_int8_avx2, woven_rows=3, strand_depth=WHOLE_DEPTH
 
 // The mix tiles. Their inputs are 0 to 127, so those are the unsigned operand, and no pair can saturate.
         .set    mixing, 1

@@ -54,13 +54,14 @@ def test_every_exported_kernel_has_a_case(backend):
 def test_the_cases_reach_every_tile(mode, scheme, monkeypatch):
     """Each tile in turn is swapped for one that computes nothing."""
     backend, name, address = mode[0], scheme.tiles, library.address
-    size = ctypes.sizeof(library.struct_type("Tiles"))
-    real = np.frombuffer(ctypes.string_at(address(name), size), np.uint64)
+    layout = library.struct_type("Tiles")
+    real = np.frombuffer(ctypes.string_at(address(name), ctypes.sizeof(layout)), np.uint64)
     table = real.copy()
     monkeypatch.setattr(library, "address", lambda it: library.pointer(table) if it == name else address(it))
     matmuls = list(answers.scheme_cases(scheme))
     assert not any(answers.failures(backend, matmuls))
-    entries = 3 + np.flatnonzero(real[3:])  # after the three counts
+    first = layout.strand_depth.offset // 8 + 1  # after the last of the counts
+    entries = first + np.flatnonzero(real[first:])
     assert len(entries) >= real[0]
     for entry in entries:
         table[:] = real
