@@ -391,7 +391,8 @@ class Model:
         return self._load_again, ()
 
     def __repr__(self) -> str:
-        state = f"{self.precision}, {self.backend}, threads={self.threads}" if self._running else "closed"
+        arithmetic = self.precision + ("" if self.attention == "fp32" else f", {self.attention} attention")
+        state = f"{arithmetic}, {self.backend}, threads={self.threads}" if self._running else "closed"
         return f"<gpt2asm.Model {self._vocabulary.name}: {state}>"
 
     def _open(self) -> _Running:

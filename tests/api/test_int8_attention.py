@@ -72,9 +72,34 @@ def test_a_shared_start_changes_no_token(rounded):
 
 
 @pytest.mark.portable
+@pytest.mark.parametrize(("size", "heads"), [(1, 40), (80, 2), (130, 1)])
+def test_heads_that_do_not_fill_their_rotations(backend, tmp_path, size, heads):
+    weights = tiny.random_weights(context_length=70, n_layer=1, n_head=heads, n_embd=size * heads, n_inner=16)
+    path = tiny.write_huggingface(tmp_path / "model", weights)
+    calibration = tiny.write_tokens(tmp_path / "ids.bin", range(256))
+    load = functools.partial(gpt2asm.load, path, precision="int8", calibration=calibration, backend=backend)
+    with load() as plain, load(attention="int8") as model:
+        wanted = plain.logits(IDS[:70])
+        assert 0 < abs(model.logits(IDS[:70]) - wanted).max() < 0.05 * abs(wanted).max()
+        pairs = [(IDS[:length], IDS[start:][:7]) for length in (17, 62) for start in (100, 120)]
+        for (context, text), score in zip(pairs, model.score_many(pairs), strict=True):
+            assert np.array_equal(score.logprobs, model.score(text, context=context).logprobs)
+
+
+@pytest.mark.portable
+def test_predictions_and_hidden_states_use_it(load, rounded, whole):
+    assert rounded.predict(IDS[:99], top_k=1, bos=False)[0].token == whole[98].argmax()
+    states = rounded.hidden_states(IDS)
+    assert np.array_equal(rounded.hidden_states(IDS[:65]), states[:, :65])
+    with load() as plain:
+        assert 0 < abs(plain.hidden_states(IDS) - states).max() < 0.1 * abs(states).max()
+
+
+@pytest.mark.portable
 def test_a_pickle_keeps_it(rounded, whole):
     with pickle.loads(pickle.dumps(rounded)) as again:
         assert again.attention == "int8"
+        assert ": int8, int8 attention, " in repr(again)
         assert np.array_equal(again.logits(IDS), whole)
 
 
@@ -92,7 +117,7 @@ def test_the_variable_applies_to_int8_alone(checkpoint, monkeypatch):
 
 @pytest.mark.portable
 def test_what_is_refused(checkpoint):
-    with pytest.raises(gpt2asm.Error, match="only for int8, but the precision is fp32"):
+    with pytest.raises(gpt2asm.Error, match="needs the precision to be int8, but it is fp32"):
         gpt2asm.load(checkpoint, attention="int8")
     with pytest.raises(gpt2asm.Error, match='"fp32" or "int8"'):
         gpt2asm.load(checkpoint, precision="int8", attention="fp16")
@@ -105,3 +130,12 @@ def test_the_command_takes_it(checkpoint, capsys):
     with gpt2asm.load(checkpoint, precision="int8", attention="int8") as model:
         wanted = model.score("one text").logprob
     assert json.loads(capsys.readouterr().out)["logprob"] == pytest.approx(wanted, rel=1e-6)
+
+
+@pytest.mark.portable
+def test_eval_names_it_unless_it_is_the_default(checkpoint, tmp_path, capsys):
+    ids = str(tiny.write_tokens(tmp_path / "ids.bin", range(299)))
+    line = ["eval", ids, "-m", str(checkpoint), "--precision", "int8", "--samples", "1", "--json"]
+    for flags, wanted in ([], None), (["--attention", "int8"], "int8"):
+        assert main(line + flags) == 0
+        assert json.loads(capsys.readouterr().out).get("attention") == wanted

@@ -154,6 +154,26 @@ def test_a_difference_is_named(invoke, stopped, change, difference):
     assert content("out.jsonl") == before
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "difference"),
+    [("fp32", "int8", 'was not given, and is now "int8"'), ("int8", "fp32", 'was "int8", and is now')],
+)
+def test_the_attention_may_not_change(invoke, monkeypatch, first, second, difference):
+    """It is the model's attention that counts, whether a flag or the variable chose it."""
+    tiny.write_tokens("ids.bin", range(256))
+    monkeypatch.setattr(runs, "_CHECKPOINT_SECONDS", (0, 0))
+    line = "score in.jsonl -o out.jsonl --precision int8 --calibration ids.bin"
+    invoke(f"{line} --attention {first}", 1)
+    monkeypatch.setattr(runs, "_CHECKPOINT_SECONDS", (9, 9))
+    before, line = content("out.jsonl"), f"{line} --on-error skip --resume"
+    assert f"--attention {difference}" in invoke(f"{line} --attention {second}", 1).err
+    assert content("out.jsonl") == before
+    monkeypatch.setenv("GPT2A_ATTENTION", first)
+    invoke(line)
+    assert content("out.jsonl").startswith(before)
+    assert len(content("out.jsonl")) > len(before)
+
+
 def test_a_journal_of_version_1_is_read(invoke, stopped):
     saved = json.loads(JOURNAL.read_text())
     assert list(saved) == ["version", "options", "inputs", "model", "marks", "summary", "header", "finished"]

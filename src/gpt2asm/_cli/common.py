@@ -54,7 +54,9 @@ def add_model_options(parser: argparse.ArgumentParser) -> argparse._ActionsConta
     add_tokenizer_option(group)
     group.add_argument("--precision", help="fp32, fp16, int8, amx or amx16 (default: fp32)")
     group.add_argument(
-        "--attention", metavar="PRECISION", help="int8: with --precision int8, for long texts (default: fp32)"
+        "--attention",
+        metavar="PRECISION",
+        help="fp32, or int8, which needs --precision int8 and is faster on long texts (default: fp32)",
     )
     group.add_argument(
         "--calibration",

@@ -70,7 +70,7 @@ def _tokens(options: argparse.Namespace, path: Path, samples: int | None) -> tup
         loss = math.fsum(_losses(model.score_many(windows, bos=False), samples, "window")) / samples
     result = {"loss": loss, "perplexity": perplexity(loss), "n_tokens": count}
     return (
-        {**result, "samples": samples, "length": length, "precision": model.precision},
+        {**result, "samples": samples, "length": length, **_arithmetic(model)},
         f"loss {loss:.6f}, perplexity {perplexity(loss):.3f}, on {samples:,} x {length} tokens",
     )
 
@@ -97,9 +97,15 @@ def _hellaswag(options: argparse.Namespace, path: Path, samples: int | None) -> 
     count = len(examples)
     result = {"accuracy": correct / count, "correct": correct, "loss": math.fsum(right_losses) / count}
     return (
-        {**result, "samples": count, "precision": model.precision},
+        {**result, "samples": count, **_arithmetic(model)},
         f"accuracy {correct / count:.4f}, {correct:,} of {count:,} examples",
     )
+
+
+def _arithmetic(model: gpt2asm.Model) -> dict[str, str]:
+    """The precision, and the attention if that is not the default."""
+    attention = {} if model.attention == "fp32" else {"attention": model.attention}
+    return {"precision": model.precision, **attention}
 
 
 def _check_ids(path: Path, furthest: int, model: gpt2asm.Model) -> None:

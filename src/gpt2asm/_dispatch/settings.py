@@ -97,7 +97,7 @@ def _chosen_attention(argument: str | None, precision: str) -> str:
     if not isinstance(value, str) or value not in ATTENTIONS:
         raise unexpected(name, " or ".join(f'"{kind}"' for kind in ATTENTIONS), value)
     if argument == "int8" and precision != "int8":
-        raise InputError(f"int8 attention is only for int8, but the precision is {precision}")
+        raise InputError(f"int8 attention needs the precision to be int8, but it is {precision}")
     return value if precision == "int8" else "fp32"
 
 

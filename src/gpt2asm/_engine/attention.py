@@ -23,7 +23,7 @@ from gpt2asm._host import library
 from gpt2asm._host.library import struct
 from gpt2asm._host.memory import GROUP, LANES, allocate, allocate_rows, round_up, row_floats
 
-_EVERY_SIGN = -0x7F7F7F80  # 0x80808080 as an int32
+_EVERY_SIGN = -0x7F7F7F80  # 0x80808080 as an int32, which makes four signed bytes unsigned
 
 
 class Attention(ABC):
@@ -146,7 +146,8 @@ class ByteHeads:
         self.floats = zeros((rows, row_floats(3 * self.width + self.depth)), np.float32)
         self.queries = zeros((rows, heads, self._scheme.row_length(self.depth)), self._scheme.input_type)
         self._centre, self._live, self._shrink = zeros((3, self.depth), np.float32)
-        self._live[:size], self._shrink[:] = 1, 1 / GROUP
+        self._live[:size] = 1  # A rotation reads past its head, and this blanks what it finds there.
+        self._shrink[:] = 1 / GROUP  # Rotating twice multiplies by GROUP.
 
     def stow(self, **fields: Any) -> Any:
         """A Stow that has these further fields."""

@@ -13,7 +13,7 @@ from gpt2asm._host import library
 from gpt2asm._host.memory import GROUP, LANES, allocate, round_up
 
 _SMALL_BYTES = 16 << 20  # Huge pages make unused slots resident, which matters little up to here.
-_SPARE_SLOTS = 80  # int8 attention reads whole blocks of values, and then a quad more when it joins one.
+_SPARE_SLOTS = 80  # int8 attention reads values 64 slots at a time, and up to 4 more, past the last token.
 
 
 def slots_for(tokens: int) -> int:
