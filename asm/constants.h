@@ -76,6 +76,10 @@ constant INT8_OFFSET,    128            // an integer
 constant BYTES_1,        0x01010101
 constant WORDS_1,        0x00010001
 constant WORDS_128,      0x00800080
+constant PACKED_WORDS,   0, 0           // where AVX-512 leaves each word when it packs four vectors into bytes
+#ifdef DEFINE_CONSTANTS
+        .long   0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15
+#endif
 
 // The measures.
 constant LEAST_SHARE,    0x11800000     // 2^-92: a sum of weights that is any less has only terms that exp made 0

@@ -36,6 +36,33 @@
         vmovups [values + 4 * index + \at], \lanes
 .endm
 
+#define block_factor m4
+#define block_scale  xmm5
+
+// Set `factor` and `row_scale` for the block of weights at `index`.
+.macro scale_block
+        vmovaps m14, CONSTANT(INT8_FLOOR)
+        vmovaps m15, m14
+        .set    pair, 0
+    .rept 2 * KEY_BLOCK / VECTOR
+        vpmaxud m14, m14, [values + 4 * index + pair]
+        vpmaxud m15, m15, [values + 4 * index + pair + VECTOR]
+        .set    pair, pair + 2 * VECTOR
+    .endr
+        find_scale
+.endm
+
+// Replace the block of weights at rcx with its bytes and their scale.
+.macro round_block
+        .set    key, 0
+    .rept KEY_BLOCK / VECTOR
+        round_vector rcx+4*key, block_factor
+        vmovaps [rcx + key], m0
+        .set    key, key + VECTOR
+    .endr
+        vmovss  dword ptr [rcx + KEY_BLOCK], block_scale
+.endm
+
 // Make the row of weights at `values` into a row of input for each block, where that block's floats began.
 .macro round_weights
         xor     eax, eax
@@ -50,23 +77,17 @@
         cmp     index, block_end
         jb      2b
 
+        // A scale takes long to find, so each is found while the block before it is rounded.
         xor     eax, eax
-3:      lea     rcx, [values + 4 * index]
-        vmovaps m14, CONSTANT(INT8_FLOOR)
-        vmovaps m15, m14
-        .set    pair, 0
-    .rept 2 * KEY_BLOCK / VECTOR
-        vpmaxud m14, m14, [rcx + pair]
-        vpmaxud m15, m15, [rcx + pair + VECTOR]
-        .set    pair, pair + 2 * VECTOR
-    .endr
-        find_scale
-    .irp key, 0, 16, 32, 48
-        round16 rcx+4*\key
-        vmovdqa [rcx + \key], xmm0
-    .endr
-        vmovss  dword ptr [rcx + KEY_BLOCK], row_scale
+        scale_block
+3:      vmovaps block_factor, factor
+        vmovaps block_scale, row_scale
+        lea     rcx, [values + 4 * index]
         add     index, KEY_BLOCK
+        cmp     index, block_end
+        jae     4f
+        scale_block
+4:      round_block
         cmp     index, block_end
         jb      3b
 .endm

@@ -43,19 +43,6 @@ endfunc
 #define spill   r8                      // in place of `source`: the end of the list
 #define pending r10d                    // a bit for each four bytes of m2 not yet listed
 
-// m0 = the next 32 values, as bytes.
-.macro round_to_bytes
-        round_to_integers m0, scratch+4*index
-        round_to_integers m1, scratch+4*index+32
-        round_to_integers m2, scratch+4*index+64
-        round_to_integers m3, scratch+4*index+96
-        vpackssdw m0, m0, m1
-        vpackssdw m2, m2, m3
-        vpacksswb m0, m0, m2
-        vpermq  m0, m0, 0xd8                    // packing works within each half of a register
-        vpshufd m0, m0, 0xd8
-.endm
-
 // m2 holds the spilt values. Append a Spill to the list for each group of four bytes that is not all zero.
 // Clobbers r11 and the start of the scratch.
 .macro list_spills
@@ -85,7 +72,7 @@ endfunc
         vmovdqa m5, CONSTANT(WORDS_128)
         zero16                                  // m14 adds up the excess, and m15 stays zero
 L(round):
-        round_to_bytes
+        round_vector scratch+4*index
         vpmaddubsw m1, m4, m0                   // q0 + q1
         vpmaddwd m2, m1, m5
         vpaddd  m14, m14, m2

@@ -28,8 +28,8 @@
         vbroadcastss factor, xmm6
 .endm
 
-.macro round_to_integers into, from
-        vmulps  \into, factor, [\from]
+.macro round_to_integers into, from, by=factor
+        vmulps  \into, \by, [\from]
         vcvtps2dq \into, \into
 .endm
 
@@ -44,5 +44,23 @@
         vpshufd xmm0, xmm0, 0xd8                // packing works within each half of a register
 #else
         vpmovdb xmm0, m0
+#endif
+.endm
+
+// m0 = as many floats from `from` on as it has bytes, rounded. Clobbers m1-m3.
+.macro round_vector from, by=factor
+        round_to_integers m0, \from, \by
+        round_to_integers m1, \from+VECTOR, \by
+        round_to_integers m2, \from+2*VECTOR, \by
+        round_to_integers m3, \from+3*VECTOR, \by
+        vpackssdw m0, m0, m1
+        vpackssdw m2, m2, m3
+        vpacksswb m0, m0, m2                    // Packing works within each 16 bytes, so the words need sorting.
+#if VECTOR == 32
+        vpermq  m0, m0, 0xd8
+        vpshufd m0, m0, 0xd8
+#else
+        vmovaps m1, CONSTANT(PACKED_WORDS)
+        vpermd  m0, m1, m0
 #endif
 .endm

@@ -55,7 +55,38 @@
         vmovd   dword ptr [target + 64], xmm5
 .endm
 
-// Four slots share each lane, and other threads may have the other three. So the bytes are stored one by one.
+// Four slots share each lane of the values, and other threads may have the other three. `store_own_bytes` rounds 16
+// values into this slot's byte of each lane at `target`. AVX-512 does so in one store, after `find_own_bytes`.
+#if VECTOR == 32
+.macro store_own_bytes
+        round16 rotated+4*index
+        mov     r10d, edx
+        and     r10d, 3
+    .irp lane, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+        vpextrb byte ptr [target + r10 + 4 * \lane], xmm0, \lane
+    .endr
+.endm
+#else
+#define own_shift m10                   // bits
+#define own_bytes k1
+
+.macro find_own_bytes
+        lea     eax, [8 * slot]
+        and     eax, 24
+        vpbroadcastd own_shift, eax
+        vpternlogd m0, m0, m0, 0xff
+        vpsrld  m0, m0, 24
+        vpsllvd m0, m0, own_shift
+        vpmovb2m own_bytes, m0
+.endm
+
+.macro store_own_bytes
+        round_to_integers m0, rotated+4*index
+        vpsllvd m0, m0, own_shift
+        vmovdqu8 [target]{own_bytes}, m0
+.endm
+#endif
+
 .macro stow_value
         mov     rax, [cache + Cache_scales]
         add     rax, region
@@ -63,16 +94,10 @@
         mov     target, slot
         shr     target, 2
         shl     target, 6
-        mov     eax, edx
-        and     eax, 3
-        add     target, rax
         add     target, region
         add     target, [cache + Cache_values]
         xor     eax, eax
-1:      round16 rotated+4*index
-    .irp lane, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-        vpextrb byte ptr [target + 4 * \lane], xmm0, \lane
-    .endr
+1:      store_own_bytes
         add     target, [cache + Cache_group_stride]
         repeat_across_row 1b, 16
 .endm
@@ -124,6 +149,9 @@ L(token):
         mov     region, [settings + Stow_layer]
         imul    region, [cache + Cache_layer_stride]
         vpbroadcastd flip, dword ptr [settings + Stow_flip]
+#if VECTOR == 64
+        find_own_bytes
+#endif
         copy    rsp, head_query, rsp, Convert_input
 L(head):
         prefetch_next_token
