@@ -18,6 +18,17 @@ if(NOT isa_sources)
   message(FATAL_ERROR "gpt2asm has no kernels for ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
 
+# A source install may have an assembler that is too old for SME2, and then runs on NEON. Wheels always have it.
+file(GLOB sme2_sources CONFIGURE_DEPENDS asm/${isa}/sme2/*.S)
+if(sme2_sources AND NOT GPT2A_LLVM)
+  execute_process(COMMAND ${CMAKE_ASM_COMPILER} -Iasm -c asm/arm64/sme2/matmul.S -o ${PROJECT_BINARY_DIR}/sme2.o
+                  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} RESULT_VARIABLE refused OUTPUT_QUIET ERROR_QUIET)
+  if(refused)
+    message(WARNING "This assembler does not know SME2, so the sme2 backend is left out")
+    set(sme2_sources)
+  endif()
+endif()
+
 # With ASM as the only language, CMake's own link rule can be empty and still succeed.
 if(APPLE)
   set(shared "-dynamiclib -install_name @rpath/libgpt2asm.dylib")
@@ -28,7 +39,7 @@ set(CMAKE_ASM_CREATE_SHARED_LIBRARY
     "<CMAKE_ASM_COMPILER> <LANGUAGE_COMPILE_FLAGS> ${shared} <LINK_FLAGS> -o <TARGET> <OBJECTS> <LINK_LIBRARIES>")
 set(CMAKE_SKIP_RPATH ON) # installing must not edit the library, which on macOS is already signed
 
-add_library(gpt2asm SHARED ${common_sources} ${isa_sources})
+add_library(gpt2asm SHARED ${common_sources} ${isa_sources} ${sme2_sources})
 target_include_directories(gpt2asm PRIVATE asm)
 
 # Sources that are written for any vector width are assembled once for each: AVX2's and AVX-512's.

@@ -247,7 +247,15 @@ struct Matmul                           // scratch = in @ weights + bias; `colum
     integer Matmul_threads              // a thread's next item is likely to be this many items further on
     integer Matmul_mix                  // amx16 only: the percentage of strips that use narrow fp16
     pointer Matmul_output               // the Output of the step's next kernel, or null: a hint for prefetching
+    pointer Matmul_feeders              // SME2 only: Feeders, or null for no limit
 endstruct Matmul
+
+#define MOST_FEEDERS 8
+
+struct Feeders                          // how many threads may use a matrix unit at once: see arm64/sme2/feeders.h
+    integer Feeders_count               // 1 to MOST_FEEDERS
+    field   Feeders_leases, opaque, 8*MOST_FEEDERS
+endstruct Feeders
 
 struct Output                           // for store, gelu and residual, which finish a matmul's sums
     pointer Output_out

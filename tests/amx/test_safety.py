@@ -224,7 +224,7 @@ def test_a_verdict_holds_for_one_system_and_library(monkeypatch, tmp_path):
 def test_clearing_the_cache_removes_the_verdicts_of_every_system():
     folder = probe._path().parent
     folder.mkdir()
-    for path in probe._path(), _cache.verdict_path(b"another"), folder / "amx-notes.json":
+    for path in probe._path(), _cache.verdict_path("amx", b"another"), folder / "amx-notes.json":
         path.write_text('{"fault": null}')
     assert main(["cache", "--clear"]) == 0
     assert [path.name for path in folder.iterdir()] == ["amx-notes.json"]

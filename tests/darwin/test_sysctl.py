@@ -26,6 +26,7 @@ def modern(cores, fast, second=b"Efficiency", **changes):
         pytest.param({"hw.physicalcpu": 2}, M1, 2, id="a small guest without the new names"),
         pytest.param(modern(10, 8, I8MM=0), M1, 8, id="M1 Pro"),
         pytest.param(modern(16, 12), M1 | {"i8mm"}, 12, id="M3 Max"),
+        pytest.param(modern(10, 4, SME2=1), M1 | {"i8mm", "sme2", "sme512"}, 4, id="M4"),
         pytest.param(modern(18, 6, b"Performance"), M1 | {"i8mm"}, 18, id="M5 Max"),
         pytest.param(modern(3, 3, FHM=0, I8MM=0), M1 - {"fhm"}, 3, id="a guest with a feature hidden"),
     ],
@@ -45,6 +46,7 @@ def test_features_and_threads(sysctls, features, threads, monkeypatch):
     monkeypatch.setattr(darwin, "_sysctlbyname", lambda: sysctlbyname)
     monkeypatch.setattr(cpu, "sys", SimpleNamespace(platform="darwin"))
     monkeypatch.setattr(cpu, "platform", SimpleNamespace(machine=lambda: "arm64"))
+    monkeypatch.setattr(cpu, "library", SimpleNamespace(has=bool, function=lambda name: lambda: 64))
     monkeypatch.setattr(cpu, "os", None)  # a Mac has no sched_getaffinity
     assert cpu.features.__wrapped__() == features
     assert cpu.default_threads() == threads

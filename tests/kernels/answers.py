@@ -29,6 +29,8 @@ def _(case: cases.Layernorm):
 
 @expected.register
 def _(case: linear.Convert):
+    if case.arithmetic == "f32":
+        return {"values": case.inputs["x"]}
     if case.arithmetic != "int8":
         return {"values": model.round_half(case.inputs["x"])}
     rows = model.quantise(**case.inputs)

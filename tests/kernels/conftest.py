@@ -52,7 +52,7 @@ def pytest_generate_tests(metafunc):
     if "mode" in metafunc.fixturenames:
         wanted = getattr(metafunc.function, "arithmetics", None)
         modes = {
-            f"{mode[0].name}-{scheme.tiles}": mode
+            f"{mode[0].name}-{scheme.matmul or scheme.tiles}": mode
             for (_, scheme), mode in MODES.items()
             if wanted is None or scheme.arithmetic in wanted
         }

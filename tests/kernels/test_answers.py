@@ -53,6 +53,8 @@ def test_every_exported_kernel_has_a_case(backend):
 
 def test_the_cases_reach_every_tile(mode, scheme, monkeypatch):
     """Each tile in turn is swapped for one that computes nothing."""
+    if scheme.matmul:
+        pytest.skip("it has a matmul of its own, with no tiles")
     backend, name, address = mode[0], scheme.tiles, library.address
     layout = library.struct_type("Tiles")
     real = np.frombuffer(ctypes.string_at(address(name), ctypes.sizeof(layout)), np.uint64)

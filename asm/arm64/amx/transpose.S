@@ -1,4 +1,4 @@
-// The conversions that come before an AMX matmul, which takes one k of 32 rows at a time.
+// The conversions that come before a float matmul on AMX or SME2, which takes one k of 32 rows at a time.
 //
 // Kernels gpt2asm_transpose_f32_amx and gpt2asm_transpose_f16_amx, with Convert arguments.
 //   out[r / 32][k][r % 32] = input[r][k], as floats or rounded to halves, for the block's rows and columns.

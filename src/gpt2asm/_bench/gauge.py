@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpt2asm._bench.jobs import WARM_UP_TOKENS
+from gpt2asm._bench.modes import has_sme2
 from gpt2asm._engine import choose_backend
 from gpt2asm._engine.pool import Pool
 from gpt2asm._engine.steps import Plan, Step
@@ -15,12 +16,12 @@ from gpt2asm._host.library import pointer, struct
 
 STREAMS = range(1, 9)
 _TURN = 384  # LIMIT_FLOPS of asm/structs.h: the operations in one column of a peak kernel
-_AMX_TURN = 8 * 512
+_UNIT_TURN = 8 * 512  # the same on a matrix unit
 _TURNS = 32_000_000  # for each thread, which lasts about as long as a short pass
 _ITEMS = 16  # for each thread, so that one that is held up leaves its work to the others, as in a pass
 _READS = 2  # of the buffer, for each number of streams
 _LINE = 128
-_AMX_PEAKS = {"AMX": ("limit_fma_amx", _AMX_TURN), "AMX beside NEON": ("limit_both_amx", _AMX_TURN + _TURN)}
+_AMX_PEAKS = {"AMX": ("limit_fma_amx", _UNIT_TURN), "AMX beside NEON": ("limit_both_amx", _UNIT_TURN + _TURN)}
 
 
 class Gauge:
@@ -29,6 +30,8 @@ class Gauge:
     def __init__(self, backend: str, threads: int, most_bytes: int, *, amx: bool = False) -> None:
         self._backend, self._pool = choose_backend(backend), Pool(threads, 1)
         self._peaks = {"fp32": ("limit_fma", _TURN)} | (_AMX_PEAKS if amx else {})
+        if has_sme2():
+            self._peaks["SME2"] = "limit_fma_sme2", _UNIT_TURN
         self._items = _ITEMS * threads
         least = _LINE * STREAMS[-1] * self._items
         self._buffer = np.ones(max(most_bytes, least) + _LINE, np.uint8)  # in huge pages, where NumPy can

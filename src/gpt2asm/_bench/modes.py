@@ -6,7 +6,8 @@ import functools
 from typing import NamedTuple
 
 from gpt2asm._base.errors import UnsupportedError
-from gpt2asm._dispatch import Settings, amx, backend_for
+from gpt2asm._dispatch import Settings, amx, backend_for, sme2
+from gpt2asm._dispatch.gate import fault_of, trusted_backend
 from gpt2asm._dispatch.settings import chosen_backend, chosen_threads
 from gpt2asm._engine.recipe import PRECISIONS
 from gpt2asm._load import open_model
@@ -24,6 +25,7 @@ class Mode(NamedTuple):
     amx_background: int = 0
     draft: str | None = None
     attention: str = "fp32"
+    backend: str | None = None  # in place of the one that the settings choose
 
     @property
     def label(self) -> str:
@@ -37,7 +39,7 @@ class Mode(NamedTuple):
         settings = Settings(
             self.precision,
             chosen_threads(threads),
-            chosen_backend(),
+            chosen_backend(self.backend),
             self.amx_mix,
             self.amx_background,
             self.draft,
@@ -60,6 +62,19 @@ def has_amx() -> bool:
         return False
 
 
+def has_sme2() -> bool:
+    """Whether the CPU has the unit, and it passes its check."""
+    return not (sme2.absence() or fault_of(sme2.NAME))
+
+
+def _either_side_of_the_race() -> list[Mode]:
+    return [
+        Mode(precision, f"gpt2asm GPT2A_BACKEND={name}", backend=name)
+        for precision in sme2.PRECISIONS
+        for name in (sme2.NAME, trusted_backend(None).name)
+    ]
+
+
 def modes(*, draft: bool = False, attention: bool = False) -> list[Mode]:
     """Each precision, with fp32 first. A mode with a draft, or with int8 attention, comes on request."""
     on_amx = [
@@ -73,5 +88,6 @@ def modes(*, draft: bool = False, attention: bool = False) -> list[Mode]:
         Mode("fp16"),
         Mode("int8"),
         *([Mode("int8", attention="int8")] if attention else []),
+        *(_either_side_of_the_race() if has_sme2() else []),
         *(on_amx if has_amx() else []),
     ]

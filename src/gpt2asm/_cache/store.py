@@ -22,7 +22,7 @@ Build = Callable[[], Iterable[tuple[str, Array]]]
 _DIGITS = 32
 _ENTRIES = "[0-9a-f]" * _DIGITS + ".gpt2asm"
 _LOCKS = f".{_ENTRIES}.lock"
-_VERDICTS = "amx-" + "[0-9a-f]" * _DIGITS + ".json"
+_VERDICTS = [f"{unit}-{'[0-9a-f]' * _DIGITS}.json" for unit in ("amx", "sme2")]
 
 
 class Key(NamedTuple):
@@ -75,9 +75,9 @@ def arrays(key: Key, build: Build, sparse: Container[str] = ()) -> dict[str, Arr
     return {name: _aligned_copy(array) for name, array in build()}
 
 
-def verdict_path(system: bytes) -> Path:
-    """Where the AMX probe keeps its verdict on the system that these bytes identify."""
-    return cache_folder() / f"amx-{hashlib.sha256(system).hexdigest()[:_DIGITS]}.json"
+def verdict_path(unit: str, question: bytes) -> Path:
+    """Where the verdict on a matrix unit is kept, for the system and the question that the bytes identify."""
+    return cache_folder() / f"{unit}-{hashlib.sha256(question).hexdigest()[:_DIGITS]}.json"
 
 
 def entries() -> list[Listing]:
@@ -104,7 +104,7 @@ def verify() -> list[Listing]:
 def clear() -> list[Listing]:
     """Remove every entry and verdict, and return the entries. Models that are open carry on."""
     removed = _remove(entries())
-    for path in filter(Path.is_file, cache_folder().glob(_VERDICTS)):
+    for path in [path for pattern in _VERDICTS for path in cache_folder().glob(pattern) if path.is_file()]:
         with file_errors(path, "remove"):
             path.unlink(missing_ok=True)
     return removed

@@ -44,6 +44,8 @@ def scheme_cases(scheme: Scheme) -> Iterator[Case]:
         yield linear.Matmul(scheme, rows, _EVERY_WIDTH, depth=64, column=64 * (rows == 1))
     yield linear.Matmul(scheme, 1, 208, depth=64)  # on x86-64, four streams of three panels, and one over
     yield linear.Matmul(scheme, 2, 16, depth=1280, column=0)  # floats take it in two slices
+    if scheme.band:
+        yield linear.Matmul(scheme, 37, 112, depth=128)
 
 
 def byte_attention_cases() -> Iterator[Case]:

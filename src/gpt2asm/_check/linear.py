@@ -22,6 +22,9 @@ _TRANSPOSED = 4  # rows that a transpose writes together
 
 def _places(scheme: Scheme, out: Array, row: int, depth: int) -> list[Array]:
     """Where a converted row lies: its values, and in int8 its scale with anything that follows it."""
+    if scheme.band and scheme.recipe.quantised:
+        words = out[row - row % scheme.band :].reshape(-1, scheme.band, 4)[:, row % scheme.band]
+        return [words[: depth // 4], words[depth // 4]]
     if scheme.band:
         band = out[row - row % scheme.band :].reshape(-1, scheme.band)
         return [band[:depth, row % scheme.band]]
@@ -73,7 +76,7 @@ class _Rows(SchemeCase):
             **{name: rig.copy(given[name]) for name in ("centre", "smooth") if name in given},
         )
         places = [_places(scheme, out, row, depth) for row in range(first, len(source))]
-        if scheme.band:
+        if scheme.band and not scheme.recipe.quantised:
             for row in range(first, len(source), scheme.band):
                 rows = min(scheme.band, len(source) - row)
                 written = range(row, row + round_up(rows, _TRANSPOSED))

@@ -33,13 +33,18 @@ def _check_cache() -> None:
 
 def _check_kernels() -> None:
     from gpt2asm._check import answers
+    from gpt2asm._dispatch import settings, sme2
     from gpt2asm._dispatch.amx.inspection import check_unit
     from gpt2asm._engine import available_backends, choose_backend
+    from gpt2asm._host import cpu
 
     failed = []
     for backend in available_backends() or [choose_backend()]:  # which says what this CPU lacks
         cases = answers.all_cases(backend)
         failed += _report(backend.name, len(cases), answers.failures(backend, cases))
+    if "sme2" in cpu.features():
+        print("sme2's race: ", end="", flush=True)
+        print(sme2.summary(settings.chosen_threads(), race_again=True))
     failed += check_unit(_report, print)
     if failed:
         raise UnsupportedError(f"the check failed on this CPU: {failed[0]}")

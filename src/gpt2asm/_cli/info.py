@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from gpt2asm import _cache
-    from gpt2asm._dispatch import settings
+    from gpt2asm._dispatch import settings, sme2
     from gpt2asm._dispatch.amx import NAME, probe
     from gpt2asm._dispatch.gate import fault_of, trusted_backend
     from gpt2asm._engine import available_backends
@@ -33,6 +33,7 @@ def run(options: argparse.Namespace) -> None:
         "backends": " ".join(f"{name} (fails its check)" if fault_of(name) else name for name in names),
         "precisions": ", ".join(f"{name} ({each.recipe.sums})" for name, each in schemes.items()),
         "AMX": f"{'not used' if verdict.fault else 'present'}: {verdict}" if verdict else _UNPROBED,
+        "SME2": sme2.summary(settings.chosen_threads()),
         "threads": settings.chosen_threads(),
         "cache folder": _cache.cache_folder(),
     }

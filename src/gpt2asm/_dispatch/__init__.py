@@ -3,7 +3,8 @@
 from gpt2asm._dispatch.gate import trusted_backend
 from gpt2asm._dispatch.settings import Settings
 from gpt2asm._engine import Backend
-from gpt2asm._engine.backends import amx_backend
+from gpt2asm._engine.backends import SME2, amx_backend
+from gpt2asm._host import cpu
 
 __all__ = ["Settings", "backend_for"]
 
@@ -15,4 +16,8 @@ def backend_for(settings: Settings) -> Backend:
         from gpt2asm._dispatch.amx import choose  # Few loads need the probe, which is slow to import.
 
         return choose(settings)
+    if settings.backend in (None, SME2.name) and "sme2" in cpu.features():
+        from gpt2asm._dispatch import sme2
+
+        return sme2.choose(settings)
     return trusted_backend(settings.backend)

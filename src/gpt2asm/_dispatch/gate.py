@@ -10,7 +10,7 @@ from gpt2asm._engine import Backend, available_backends, choose_backend
 
 
 def trusted_backend(name: str | None) -> Backend:
-    """The backend of that name, or else the fastest that works on this CPU."""
+    """The backend of that name, or else the fastest that works on this CPU and needs no race."""
     if name is None:
         return _fastest()
     if fault := fault_of(name):
@@ -26,7 +26,9 @@ def fault_of(name: str) -> str | None:
         return None
     from gpt2asm._check import answers
 
-    failure = next(answers.failures(backend, answers.kernel_cases(backend)), None)
+    # A backend that races shares all but a few of its kernels with the one that it races against.
+    cases = answers.all_cases(backend) if backend.raced else answers.kernel_cases(backend)
+    failure = next(answers.failures(backend, cases), None)
     return f"the {name} backend failed its check on this CPU: {failure}" if failure else None
 
 
@@ -36,7 +38,7 @@ def _fastest() -> Backend:
     if not (fault := fault_of(first.name)):
         return first
     for backend in available_backends():
-        if not fault_of(backend.name):
+        if not backend.raced and not fault_of(backend.name):
             warnings.warn(f"{fault}; using {backend.name}", RuntimeWarning, stacklevel=1)
             return backend
     raise UnsupportedError(fault)

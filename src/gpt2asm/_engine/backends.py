@@ -10,7 +10,7 @@ from gpt2asm._engine.recipe import FP32, INT8, NARROW, WIDE, Recipe, mixed
 from gpt2asm._host import cpu, library
 from gpt2asm._host.memory import GROUP
 
-_SUFFIXES = ("_neon", "_amx", "_avx2", "_avx512")
+_SUFFIXES = ("_neon", "_amx", "_sme2", "_avx2", "_avx512")
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,10 @@ class Scheme:
     input_type: str = "float32"  # ... and what it writes
     matmul: str | None = None  # a kernel to use in place of the backend's own
     band: int = 0  # if the conversion transposes, how many rows it takes together
-    few: Scheme | None = None  # for passes of under half a band: the same weights, and the same bits
+    few: Scheme | None = None  # the same weights and the same bits, for passes ...
+    least_rows: int = 16  # ... that have fewer rows than this
+    item_columns: int = GROUP  # the fewest in one item of a block's matmul
+    feeders: int = 0  # the most threads that use a matrix unit at once, or 0 for all of them
     mix: int = 0  # the percentage of channels that are narrow
     spills: bool = False  # whether a converted row ends in a list, as asm/x86_64/spills.h describes
 
@@ -44,7 +47,7 @@ class Scheme:
 
     def for_rows(self, rows: int) -> Scheme:
         """The scheme for a matmul of that many rows."""
-        return self.few if self.few and 2 * rows < self.band else self
+        return self.few if self.few and rows < self.least_rows else self
 
 
 class ByteProducts(NamedTuple):
@@ -64,6 +67,7 @@ class Backend:
     schemes: dict[str, Scheme]  # by precision
     row_block: int  # the most rows in one item of a matmul: they stay in the L2 cache while panels go by
     proven: bool = True  # if not, it is used only after it gives its known answers: see _dispatch/gate.py
+    raced: bool = False  # if so, it is a default only where it wins a race: see _dispatch/sme2/
     background: int = 0  # the percentage of a banded matmul that is offered to the efficiency cores
     broad_items: bool = False  # whether a matmul goes faster in items of more than 64 columns
     byte_attention: ByteProducts | None = None  # how it multiplies in int8 attention
@@ -112,18 +116,41 @@ _VNNI = ByteProducts(
 _SDOT = ByteProducts(Scheme(INT8, "tiles_int8_dot", "int8x4", "quantise_neon", "int8"), "tiles_mix_dot")
 _WIDENING = ByteProducts(Scheme(INT8, "tiles_int8_neon", "int8x4", "quantise_neon", "int8"), "tiles_mix_neon")
 
+_I8MM = _arm(
+    "neon-i8mm",
+    {"dotprod", "i8mm", "fp16", "fhm"},
+    _SDOT,
+    fp16=Scheme(NARROW, "tiles_narrow_fhm", "f16x32", "to_half_neon", "float16"),
+    int8=Scheme(INT8, "tiles_int8_i8mm", "int8x8", "quantise_pairs_neon", "int8"),
+)
+
+
+def _on_sme2(few: Scheme, convert: str, matmul: str) -> Scheme:
+    """Its items are broad, so that a thread seldom enters streaming mode."""
+    return replace(few, convert=convert, matmul=matmul, band=32, few=few, item_columns=2 * GROUP)
+
+
+SME2 = replace(
+    _I8MM,
+    name="sme2",
+    needs=_I8MM.needs | {"sme2", "sme512"},
+    schemes=_I8MM.schemes
+    | {
+        "fp32": _on_sme2(_I8MM.schemes["fp32"], "transpose_f32_amx", "matmul_f32_sme2"),
+        "int8": _on_sme2(_SDOT.scores, "quantise_sme2", "matmul_int8_sme2"),
+    },
+    row_block=128,
+    proven=False,
+    raced=True,
+)
+
 # Fastest first. Of two rows with one name, a CPU gets the first that it can run.
 BACKENDS = (
     _x86("avx512", _AVX512 | {"avx512vnni"}, _VNNI),
     _x86("avx512", _AVX512, _SPILLING, proven=False),
     _x86("avx2", _AVX2, _SPILLING),
-    _arm(
-        "neon-i8mm",
-        {"dotprod", "i8mm", "fp16", "fhm"},
-        _SDOT,
-        fp16=Scheme(NARROW, "tiles_narrow_fhm", "f16x32", "to_half_neon", "float16"),
-        int8=Scheme(INT8, "tiles_int8_i8mm", "int8x8", "quantise_pairs_neon", "int8"),
-    ),
+    SME2,
+    _I8MM,
     _arm(
         "neon-dot",
         {"dotprod", "fp16"},
@@ -144,8 +171,8 @@ def available_backends() -> list[Backend]:
 
 
 def choose_backend(name: str | None = None) -> Backend:
-    """The backend of that name, or the fastest that this CPU has."""
-    named = [backend for backend in BACKENDS if name in (None, backend.name)]
+    """The backend of that name, or the fastest that this CPU has of those that need no race."""
+    named = [row for row in BACKENDS if (not row.raced if name is None else row.name == name)]
     if not named:
         names = ", ".join(dict.fromkeys(backend.name for backend in BACKENDS))
         raise InputError(f"unknown backend {name!r}: expected one of {names}")
@@ -163,7 +190,9 @@ def amx_backend(mix: int = 0, background: int = 0) -> Backend:
     single = Scheme(FP32, "tiles_f32_neon", "f32")
     half = Scheme(mixed(mix), "tiles_amx_order", layout, "to_half_neon", "float16", mix=mix)
     if mix:
-        half = replace(half, matmul="matmul_mixed_neon")
+        # A mix shares each item between two units, so the item needs four strips of 32 columns: at a mix of
+        # 25%, three go to the matrix unit and one to NEON. Background workers are slow, and need small items.
+        half = replace(half, matmul="matmul_mixed_neon", item_columns=GROUP if background else 2 * GROUP)
     schemes = {
         "amx": replace(single, convert="transpose_f32_amx", matmul="matmul_f32_amx", band=band, few=single),
         "amx16": replace(half, convert="transpose_f16_amx", matmul="matmul_f16_amx", band=band, few=half),

@@ -45,7 +45,7 @@ class Grids:
         return self._grid(_Shape(1, 1, picked, 1, self._backend.row_block))
 
     def by_band(self, columns: int, band: int, *, picked: bool) -> Any:
-        """A grid for transposing."""
+        """A grid whose items have one band of rows each."""
         return self._grid(_Shape(columns, 2 * GROUP, picked, band, band))
 
     def by_block(self, columns: int, block: int, scheme: Scheme, *, picked: bool, exact: bool) -> Any:

@@ -109,8 +109,8 @@ class Planner:
             )
             if scheme.recipe.centred_head:
                 yield self._offsets()
-            if meter.measures.ranks:
-                yield Step("head", joined.grid, [("target_logit", args)])
+            if meter.measures.ranks:  # Each row calls the matmul, which an item may do only once on SME2.
+                yield Step("head", self.grids.by_band(1, 1, picked=True), [("target_logit", args)])
             chunks.calls[1:1] = [(name, args) for name in meter.endings()]
             joined.calls[:0] = [(name, args) for name in meter.joins()]
         yield chunks
@@ -165,7 +165,7 @@ class Planner:
     def _convert(self, name: str, source: Buffer, *, picked: bool = False) -> Iterator[Step]:
         scheme = self.schemes[picked]
         if calls := self._conversion(name, source, scheme):
-            columns = source.shape[1] - LANES
+            columns = 1 if scheme.recipe.quantised else source.shape[1] - LANES  # A scale needs a whole row.
             grid = (
                 self.grids.by_band(columns, scheme.band, picked=picked)
                 if scheme.band
@@ -192,10 +192,7 @@ class Planner:
     def _linear(self, name: str, source: Buffer, ending: Call, *, picked: bool = False) -> Step:
         panels, bias = self.tensors[f"{name}.panels"], self.tensors[f"{name}.bias"]
         scheme = self.schemes[picked]
-        # A mix shares each item between two units, so the item needs four strips of 32 columns: at a mix of
-        # 25%, three go to the matrix unit and one to NEON. Background workers are slow, and need small items.
-        block = 2 * GROUP if scheme.mix and not self.backend.background else GROUP
-        columns, block = (self.config.vocab_size, HEAD_CHUNK) if picked else (len(bias), block)
+        columns, block = (self.config.vocab_size, HEAD_CHUNK) if picked else (len(bias), scheme.item_columns)
         operand = self.work.converted(source, scheme) if scheme.convert else source
         args = struct(
             "Matmul",
@@ -203,6 +200,7 @@ class Planner:
             **matmul_operands(operand, panels, bias, scheme.recipe),
             threads=self.grids.threads,
             mix=scheme.mix,
+            feeders=struct("Feeders", count=scheme.feeders) if scheme.feeders else None,
             output=ending[1] if isinstance(ending[1], library.struct_type("Output")) else None,
         )
         grid = self.grids.by_block(columns, block, scheme, picked=picked, exact=ending[0] == "summarise")

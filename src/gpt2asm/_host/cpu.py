@@ -7,11 +7,18 @@ import functools
 import os
 import platform
 import sys
+from pathlib import Path
 
 from gpt2asm._host import cgroups, cores, darwin, library
 
 # Linux reports each feature as a bit of one getauxval entry: AT_HWCAP (16) or AT_HWCAP2 (26).
-_HWCAPS = {"fp16": (16, 1 << 10), "dotprod": (16, 1 << 20), "fhm": (16, 1 << 23), "i8mm": (26, 1 << 13)}
+_HWCAPS = {
+    "fp16": (16, 1 << 10),
+    "dotprod": (16, 1 << 20),
+    "fhm": (16, 1 << 23),
+    "i8mm": (26, 1 << 13),
+    "sme2": (26, 1 << 37),
+}
 
 # Each feature has a CPUID leaf, a register (0 to 3 for eax to edx) and a bit. The last number holds the bits
 # of XCR0 that the OS sets when it has enabled the vector registers that the feature uses.
@@ -28,16 +35,30 @@ _CPUID = {
 }
 _OSXSAVE = 1 << 27
 
+_CORE_MODELS = "cpu*/regs/identification/midr_el1"  # Linux has these on arm64.
+
 
 @functools.cache
 def features() -> frozenset[str]:
     """The instruction set extensions that backends can ask for."""
     if platform.machine() == "x86_64":
         return _x86_features()
-    if sys.platform == "darwin":
-        return darwin.features() | {"neon"}
+    found = (darwin.features() if sys.platform == "darwin" else _linux_arm_features()) | {"neon"}
+    if "sme2" in found and library.has("vector_bytes_sme2") and library.function("vector_bytes_sme2")() == 64:
+        return found | {"sme512"}  # Its vectors have 512 bits in streaming mode.
+    return found
+
+
+def identity() -> tuple[str, ...]:
+    """What tells this chip and OS from others. A Mac's kernel names its chip in its version, as T8103."""
+    system = os.uname()
+    models = {path.read_text() for path in Path("/sys/devices/system/cpu").glob(_CORE_MODELS)}
+    return system.sysname, system.release, system.version, *sorted(models), *sorted(features())
+
+
+def _linux_arm_features() -> frozenset[str]:
     getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
-    return frozenset({"neon"} | {name for name, (entry, bit) in _HWCAPS.items() if getauxval(entry) & bit})
+    return frozenset(name for name, (entry, bit) in _HWCAPS.items() if getauxval(entry) & bit)
 
 
 def _cpuid(leaf: int) -> list[int]:

@@ -14,7 +14,13 @@ from typing import Any
 QOS_USER_INITIATED = 0x19  # Such a thread prefers a performance core.
 QOS_BACKGROUND = 0x09  # Such a thread is kept on the efficiency cores.
 
-_FEATURES = {"dotprod": "FEAT_DotProd", "fp16": "FEAT_FP16", "fhm": "FEAT_FHM", "i8mm": "FEAT_I8MM"}
+_FEATURES = {
+    "dotprod": "FEAT_DotProd",
+    "fp16": "FEAT_FP16",
+    "fhm": "FEAT_FHM",
+    "i8mm": "FEAT_I8MM",
+    "sme2": "FEAT_SME2",
+}
 
 # The sysctls for features and core kinds came with macOS 12. Every ARM Mac that runs 11 has the first M1,
 # so its values are the defaults.

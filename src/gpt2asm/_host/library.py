@@ -28,6 +28,7 @@ _PROTOTYPES = {
     "pool_stop": ctypes.CFUNCTYPE(None, ctypes.c_void_p),
     "get_float_mode": ctypes.PYFUNCTYPE(ctypes.c_uint64),
     "set_float_mode": ctypes.PYFUNCTYPE(None, ctypes.c_uint64),
+    "vector_bytes_sme2": ctypes.PYFUNCTYPE(ctypes.c_uint64),
     "read_cpuid": ctypes.CFUNCTYPE(None, ctypes.c_void_p),
     "enabled_state": ctypes.CFUNCTYPE(ctypes.c_uint32),
 }
@@ -43,6 +44,14 @@ def _library() -> ctypes.CDLL:
 def address(name: str) -> int:
     """Where the exported function or table `gpt2asm_<name>` is."""
     return ctypes.addressof(ctypes.c_char.in_dll(_library(), f"gpt2asm_{name}"))
+
+
+def has(name: str) -> bool:
+    """Whether the library was built with `gpt2asm_<name>`."""
+    try:
+        return bool(address(name))
+    except ValueError:
+        return False
 
 
 @functools.cache

@@ -63,7 +63,7 @@ def _stand_in(scheme: Scheme, other: Backend) -> Scheme:
     recipe = WIDE if scheme.mix else scheme.recipe
     return next(
         candidate
-        for backend in available_backends()
+        for backend in (other, *(row for row in available_backends() if not row.raced))
         for candidate in backend.schemes.values()
         if (backend.suffix, candidate.recipe) == (other.suffix, recipe)
     )

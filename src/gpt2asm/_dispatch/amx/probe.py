@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import os
 import signal
 import subprocess
 import sys
@@ -12,8 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpt2asm import _cache
-from gpt2asm._base.atomic import atomic_write
+from gpt2asm._dispatch import verdicts
 from gpt2asm._dispatch.amx import child
 from gpt2asm._host import cpu, library
 
@@ -41,8 +38,8 @@ def remembered() -> Verdict | None:
     """What is known with no probe."""
     if "neon" not in cpu.features():
         return Verdict("this is not an arm64 CPU")
-    with suppress(OSError, ValueError, TypeError):
-        found = Verdict(**json.loads(_path().read_bytes()))
+    with suppress(TypeError):
+        found = Verdict(**verdicts.recall(_path()))
         if found.expires is None or time.time() < found.expires:
             return found
     return None
@@ -54,18 +51,12 @@ def renew() -> Verdict:
         return Verdict("this is not an arm64 CPU")
     found = _run()
     if found.expires != 0:
-        with suppress(OSError):
-            (path := _path()).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with atomic_write(path) as file:
-                file.write(json.dumps(found._asdict()).encode())
+        verdicts.remember(_path(), found._asdict())
     return found
 
 
 def _path() -> Path:
-    """A file for this chip, OS and library. The version of a Mac's kernel names its chip, such as T8103."""
-    system = os.uname()
-    machine = repr((system.sysname, system.release, system.version, sorted(cpu.features())))
-    return _cache.verdict_path(machine.encode() + library.PATH.read_bytes())
+    return verdicts.path("amx")
 
 
 def _run() -> Verdict:
