@@ -21,6 +21,7 @@ from tools.targets import (
 )
 
 SDOT, SMMLA, AMX_LDX = 0x4E829420, 0x4E82A420, 0x00201000
+SMSTART, SMSTOP, FMOPA, PTRUE = 0xD503477F, 0xD503467F, 0x80810000, 0x2518E3E0
 
 
 def each(*targets):
@@ -199,8 +200,8 @@ def test_register_18(wheel, word):
 @each(MANYLINUX_ARM64, MACOS_ARM64)
 @pytest.mark.parametrize(
     "word",
-    [SDOT, 0x4E421420, 0xF8200041, 0x4E284820, 0xD503477F, AMX_LDX],
-    ids=["sdot", "fp16 fadd", "ldadd", "aese", "smstart", "amx"],
+    [SDOT, 0x4E421420, 0xF8200041, 0x4E284820, SMSTART, FMOPA, PTRUE, AMX_LDX],
+    ids=["sdot", "fp16 fadd", "ldadd", "aese", "smstart", "fmopa", "ptrue", "amx"],
 )
 def test_an_unguarded_arm64_instruction(wheel, word):
     wheel.plant("pool_run", words(word))
@@ -219,6 +220,25 @@ def test_a_guard_allows_only_its_features(wheel, monkeypatch, feature, allowed, 
     monkeypatch.setitem(instructions.GUARDED["arm64"], "mul*ly", (feature,))
     wheel.plant("multiply", words(allowed, refused))  # only a function's first fault is reported
     wheel.assert_refused(f"multiply {re.escape(reason)}.*: {refused:08x}")
+
+
+@pytest.mark.parametrize(
+    ("target", "code", "reason"),
+    [
+        (MACOS_ARM64, [PTRUE], "uses SVE or ZA outside streaming mode"),
+        (MANYLINUX_ARM64, [SMSTART, SMSTOP, FMOPA], "uses SVE or ZA outside streaming mode"),
+        (MANYLINUX_ARM64, [0x04BF5020], "uses SVE or ZA outside streaming mode: .* rdvl"),
+        (MANYLINUX_ARM64, [SMSTART, 0x4E22D420, SMSTOP], "uses NEON in streaming mode: .* fadd"),
+        (MANYLINUX_ARM64, [SMSTART, 0x85004000, SMSTOP], "needs more than Armv8.0 . sme2"),  # a gather
+        (MANYLINUX_ARM64, [SMSTART, 0xD65F03C0, SMSTOP], "leaves its function in streaming mode: .* ret"),
+        (MACOS_ARM64, [0x14000002, SMSTART, PTRUE, SMSTOP], "branches across a switch"),
+        (MANYLINUX_ARM64, [SMSTART, 0x14000002, SMSTOP], "branches across a switch"),
+        (MANYLINUX_ARM64, [0xD503457F], "switches streaming mode out of turn: .* smstart za"),
+    ],
+)
+def test_a_breach_of_streaming_mode(wheel, code, reason):
+    wheel.plant("matmul_f32_sme2", words(*code))
+    wheel.assert_refused(f"matmul_f32_sme2 {reason}")
 
 
 @each(MANYLINUX_X86_64)

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tools.inspection.llvm import run_llvm
-from tools.targets import MACOS_ARM64, Target
+from tools.inspection import streaming
+from tools.inspection.disassembly import Instruction, disassemble
+from tools.targets import Target
 
 # Functions that dispatch guards, and the features that they may use. The first match counts.
 # On arm64 a feature is "amx" or one of LLVM's, such as "dotprod". For x86-64, see `_x86_feature`.
@@ -20,6 +20,9 @@ GUARDED: dict[str, dict[str, tuple[str, ...]]] = {
         "*_amx_order_*": ("fullfp16", "fp16fml"),
         "matmul_f16_amx": ("amx", "fullfp16"),
         "*amx*": ("amx",),
+        "matmul_*_sme2": ("sme2",),
+        "limit_fma_sme2": ("sme2",),
+        "vector_bytes_sme2": ("sme2",),
     },
     "x86_64": {
         "multiply": ("avx2",),  # the loop around the tiles, which only a kernel calls
@@ -32,21 +35,15 @@ GUARDED: dict[str, dict[str, tuple[str, ...]]] = {
 
 AMX = range(0x00201000, 0x00201400)  # Apple's raw words: an operation in bits 5-9 and a register in bits 0-4
 # LLVM also decodes a system register that it has no name for, and SME's switches, whatever the features.
-UNKNOWN = re.compile(r"<unknown>|\bS\d_\d_C\d+_C\d+_\d\b|^sm(start|stop)\b")
+UNKNOWN = re.compile(r"<unknown>|\bS\d_\d_C\d+_C\d+_\d\b")
+SWITCH = re.compile(r"sm(start|stop)\b")
 RESERVED = re.compile(r"\b[xw]18\b")
 X86_PREFIXES = bytes.fromhex("26 2e 36 3e 64 65 67")  # those that may come before VEX or EVEX
 
 
-@dataclass(frozen=True)
-class Instruction:
-    function: str
-    encoding: str  # hexadecimal: a word on arm64, and bytes on x86-64
-    text: str
-
-
 def faults(library: Path, target: Target) -> Iterator[str]:
     """Yield the first instruction that each function should not have."""
-    code = _disassemble(library, target)
+    code = disassemble(library, target)
     if all(instruction.function.lstrip("_").startswith(("gpt2asm_", ".", "text")) for instruction in code):
         yield "its symbols are stripped, so its functions cannot be told apart"
         return
@@ -67,35 +64,23 @@ def _allowed(instruction: Instruction, isa: str) -> tuple[str, ...]:
     return next((features for pattern, features in GUARDED[isa].items() if fnmatchcase(name, pattern)), ())
 
 
-def _disassemble(library: Path, target: Target, features: tuple[str, ...] = ()) -> list[Instruction]:
-    """Decode all of the text section. On arm64, what needs more than Armv8.0 and `features` is unknown."""
-    options = ["--disassemble-all", f"--section={'__text' if target is MACOS_ARM64 else '.text'}"]
-    if target.isa == "arm64":
-        extensions = [f"+{feature}" for feature in ("v8a", *features) if feature != "amx"]
-        options += ["--mcpu=generic", f"--mattr={','.join(extensions)}"]
-    code, function = [], ""
-    for line in run_llvm("llvm-objdump", *options, library).splitlines():
-        if label := re.fullmatch(r"[0-9a-f]+ <(.+)>:", line):
-            function = label[1]
-        elif match := re.fullmatch(r" *[0-9a-f]+: ([0-9a-f ]+?) *\t(.*)", line):
-            code.append(Instruction(function, match[1], " ".join(match[2].split())))
-    return code
-
-
 def _arm64_faults(
     library: Path, target: Target, code: list[Instruction]
 ) -> Iterator[tuple[Instruction, str]]:
     decoded: dict[tuple[str, ...], list[Instruction]] = {(): code}
+    guarded = []  # Each is decoded with the features of its own function.
     for index, plain in enumerate(code):
         features = _allowed(plain, "arm64")
         if features not in decoded:
-            decoded[features] = _disassemble(library, target, features)
-        instruction = decoded[features][index]
+            decoded[features] = disassemble(library, target, features)
+        guarded.append(instruction := decoded[features][index])
         word = int(instruction.encoding, 16)
+        unknown = UNKNOWN.search(instruction.text) and not (word in AMX and "amx" in features)
         if RESERVED.search(instruction.text) or (word in AMX and word % 32 == 18):
             yield instruction, "uses register 18, which Apple reserves"
-        elif UNKNOWN.search(instruction.text) and not (word in AMX and "amx" in features):
+        elif unknown or (SWITCH.match(instruction.text) and "sme2" not in features):
             yield instruction, f"needs more than {' + '.join(['Armv8.0', *features])}"
+    yield from streaming.faults(guarded)
 
 
 def _x86_feature(instruction: Instruction) -> str | None:

@@ -1,0 +1,31 @@
+"""A library's instructions, as LLVM decodes them."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.inspection.llvm import run_llvm
+from tools.targets import MACOS_ARM64, Target
+
+
+@dataclass(frozen=True)
+class Instruction:
+    function: str
+    address: int
+    encoding: str  # hexadecimal: a word on arm64, and bytes on x86-64
+    text: str
+
+
+def disassemble(library: Path, target: Target, features: tuple[str, ...] = ()) -> list[Instruction]:
+    """Decode all of the text section. On arm64, what needs more than Armv8.0 and `features` is unknown."""
+    options = ["--disassemble-all", f"--section={'__text' if target is MACOS_ARM64 else '.text'}"]
+    if target.isa == "arm64":
+        extensions = [f"+{feature}" for feature in ("v8a", *features) if feature != "amx"]
+        options += ["--mcpu=generic", f"--mattr={','.join(extensions)}"]
+    code, function = [], ""
+    for line in run_llvm("llvm-objdump", *options, library).splitlines():
+        if label := re.fullmatch(r"[0-9a-f]+ <(.+)>:", line):
+            function = label[1]
+        elif match := re.fullmatch(r" *([0-9a-f]+): ([0-9a-f ]+?) *\t(.*)", line):
+            code.append(Instruction(function, int(match[1], 16), match[2], " ".join(match[3].split())))
+    return code
