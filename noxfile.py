@@ -1,6 +1,7 @@
 """The project's chores. `nox` runs lint, types and the tests; `nox --list` shows the rest."""
 
 import sys
+import tempfile
 from pathlib import Path
 
 import nox
@@ -86,6 +87,16 @@ def test_versions_quick(session: nox.Session, end: str) -> None:
 def test_qemu(session: nox.Session) -> None:
     """Test the arm64 wheel under qemu. Arguments after -- go to pytest."""
     run_tool(session, "emulate", "test", *session.posargs)
+
+
+@nox.session(name="test-sme2", default=False)
+def test_sme2(session: nox.Session) -> None:
+    """Run the real GPT-2 on SME2 under qemu, and count how well the kernels would use a matrix unit."""
+    with tempfile.TemporaryDirectory(prefix="gpt2asm-") as cache:
+        session.env.update(GPT2A_TEST_CACHE=cache, GPT2A_QEMU_CPU="sme2,dylib")
+        run_tool(session, "native", "tests/sme2", "-k", "packing_for_the_unit")
+        run_tool(session, "emulate", "test", "tests/sme2", "-m", "real", "-k", "on_the_unit")
+    run_tool(session, "cycles.outer_products")
 
 
 @nox.session(name="test-integrations", default=False, venv_backend="venv")

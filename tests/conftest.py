@@ -30,7 +30,7 @@ def default_settings(tmp_path_factory):
         for name in ("PRECISION", "ATTENTION", "DRAFT", "THREADS", "BACKEND", "PROFILE", "AMX_MIX", "AMX_E"):
             patch.delenv(f"GPT2A_{name}", raising=False)
         cache = tmp_path_factory.mktemp("cache")
-        patch.setenv("GPT2A_CACHE", str(cache))
+        patch.setenv("GPT2A_CACHE", os.environ.get("GPT2A_TEST_CACHE", str(cache)))
         yield
     shutil.rmtree(cache)  # pytest keeps its folders, and real weights are large
 

@@ -10,6 +10,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import time
 import zipfile
 from pathlib import Path
 
@@ -23,11 +24,18 @@ from tools.wheels import build_wheel
 SITE_PACKAGES = f"lib/{toolchain.PYTHON}/site-packages"
 NO_TESTS = 5  # pytest's exit status when it selects nothing
 
-DYLIB = "dylib"  # in place of a CPU's name: qemu's max, with the macOS library in place of Linux's
+# Two names are our own. The first is a CPU like Apple's M4, and the second is that with the macOS library.
+SME2, DYLIB = "sme2", "dylib"
+QEMU_CPUS = dict.fromkeys((SME2, DYLIB), "max,sme512=on,sme_fa64=off")
 
-# The oldest CPU, the newest and the macOS library, each with its share of the tests.
-SHARES = {"cortex-a53": "not real and not one_cpu", "max": "", DYLIB: "not real and not one_cpu"}
-DYLIB_KEYWORDS = "kernels or darwin or same_bits or (amx and not safety)"
+# The oldest CPU, the newest and those two, each with its share of the tests.
+_PER_CPU = "not real and not one_cpu"
+SHARES = {"cortex-a53": _PER_CPU, "max": "", DYLIB: _PER_CPU, SME2: _PER_CPU}
+KEYWORDS = {
+    DYLIB: "kernels or darwin or same_bits or (amx and not safety) or (sme2 and not test_race)",
+    SME2: "sme2",
+}
+AT_ONCE = 3  # More runs would bring tests near their time limits.
 DEFAULT_MARKERS = "not slow and not portable and (same_bits or not real)"  # the rest is left to test-native
 
 
@@ -54,7 +62,7 @@ def create_environment(folder: Path, cpu: str) -> Path:
 def install(wheel: Path, cpu: str) -> Path:
     """Install `wheel` into a new environment beside it, and return the environment's `bin` folder."""
     folder = wheel.parent / cpu
-    python = create_environment(folder, "max" if cpu == DYLIB else cpu)
+    python = create_environment(folder, QEMU_CPUS.get(cpu, cpu))
     site = folder / SITE_PACKAGES
     install_wheel(wheel, python, site)
     toolchain.byte_compile(site)
@@ -108,12 +116,12 @@ def test(wheel: Path, arguments: list[str]) -> int:
     leave_interrupts_to_children()
     runs: list[tuple[str, subprocess.Popen[bytes], Path]] = []
     for cpu, share in shares.items():
-        if len(runs) >= len(SHARES):  # more at once would bring tests near their time limits
-            runs[-len(SHARES)][1].wait()
+        while sum(process.poll() is None for _, process, _ in runs) >= AT_ONCE:
+            time.sleep(1)
         markers = " and ".join(f"({part})" for part in (wanted.m, share) if part)
         command = [str(pythons[cpu]), *PYTEST, "-o", f"cache_dir=.pytest_cache/{cpu}", "-m", markers]
-        if cpu == DYLIB and not chosen:
-            command += ["-k", DYLIB_KEYWORDS]
+        if cpu in KEYWORDS and not chosen:
+            command += ["-k", KEYWORDS[cpu]]
         environment = {**variables, **extra_variables.get(cpu, {}), "GPT2A_QEMU_CPU": cpu}
         log = wheel.parent / f"{cpu}.log"
         with log.open("wb") as file:

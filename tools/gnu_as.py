@@ -32,11 +32,20 @@ def assembles(source: Path, includes: Path, scratch: Path) -> bool:
     return subprocess.call([assembler(), "--fatal-warnings", "-o", scratch / "source.o", text]) == 0
 
 
+def knows_sme2(scratch: Path) -> bool:
+    """Return whether GNU as is new enough for SME2."""
+    command: list[str | Path] = [assembler(), "-o", scratch / "source.o"]
+    return not subprocess.run(command, input=b".arch armv8-a+sme2\n", capture_output=True).returncode
+
+
 def main(asm: Path = ROOT / "asm") -> None:
     sources = sorted([*asm.glob("common/*.S"), *asm.glob("arm64/**/*.S")])
     if not sources:
         sys.exit(f"{asm} has no arm64 sources")
     with tempfile.TemporaryDirectory(prefix="gpt2asm-") as scratch:
+        if "GPT2A_AS" in os.environ and not knows_sme2(Path(scratch)):
+            say("This GNU as does not know SME2, so those sources are left out, as a source install would")
+            sources = [source for source in sources if source.parent.name != "sme2"]
         refused = [str(source) for source in sources if not assembles(source, asm, Path(scratch))]
     if refused:
         sys.exit(f"GNU as refuses {', '.join(refused)}")

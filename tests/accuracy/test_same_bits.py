@@ -8,7 +8,7 @@ import hashlib
 import pytest
 
 import gpt2asm
-from gpt2asm._engine import Piece, choose_backend
+from gpt2asm._engine import Piece, available_backends, choose_backend
 from gpt2asm._host import cpu
 from support import tiny
 
@@ -43,6 +43,14 @@ BYTE_ATTENTION_HASHES = {
     "wide": "1124c1f0f85ac811f0",
     "long": "f00744acc388ffca76",
 }
+
+# The real GPT-2's logits for 64 ids, by arithmetic.
+WINDOW = [(37 * place + 11) % 300 for place in range(64)]
+WINDOW_HASHES = {"f32": "641460c3f42a237e", "f16": "dec6136f236781f9", "int8": "5d573486ccd262b1"}
+
+
+def window_hash(model):
+    return hashlib.sha256(model.logits(WINDOW).tobytes()).hexdigest()[:16]
 
 
 def whole_context(config):
@@ -122,3 +130,13 @@ def test_the_real_model(backend):
     ids = [464, 2068, 7586, 21831, 18045, 625, 262, 16931]
     with gpt2asm.load("gpt2", backend=backend) as model:
         assert hashes(model, ids) == HASHES["gpt2"]
+
+
+@pytest.mark.real
+@pytest.mark.slow
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_a_window_of_the_real_model(precision, threads):
+    plain = next(row for row in available_backends() if row.schemes["fp16"].arithmetic == "f16")
+    with gpt2asm.load("gpt2", precision=precision, threads=threads, backend=plain.name) as model:
+        assert window_hash(model) == WINDOW_HASHES[plain.schemes[precision].arithmetic]

@@ -1,52 +1,34 @@
 """python -m tools.cycles [--by stage|function]"""
 
 import argparse
-import json
-import os
-import subprocess
 import tempfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
-from tools import ROOT, toolchain
-from tools.cache import call, say
 from tools.cycles import price
-from tools.emulate import install
-from tools.targets import MANYLINUX_ARM64
-from tools.wheels import build_wheel
+from tools.cycles.counting import count
 
-MODES = {  # Each is a precision, a backend and a kind of attention.
-    "fp32": "fp32:neon:fp32",
-    "fp16": "fp16:neon-dot:fp32",
-    "fp16 fmlal": "fp16:neon-i8mm:fp32",
-    "int8 sdot": "int8:neon-dot:fp32",
-    "int8 smmla": "int8:neon-i8mm:fp32",
-    "+attention": "int8:neon-i8mm:int8",
+MODES = {  # Each is a precision, a backend, a kind of attention and a number of tokens.
+    "fp32": "fp32:neon:fp32:64",
+    "fp16": "fp16:neon-dot:fp32:64",
+    "fp16 fmlal": "fp16:neon-i8mm:fp32:64",
+    "int8 sdot": "int8:neon-dot:fp32:64",
+    "int8 smmla": "int8:neon-i8mm:fp32:64",
+    "+attention": "int8:neon-i8mm:int8:64",
     "draws": "draws",
 }
 SCALE = 12  # the guest runs a twelfth of the pass. This overcounts the embedding and the last layernorm
-HERE = Path(__file__).parent
 
 
 def model(folder: Path, by: str) -> dict[str, dict[str, float]]:
     """The milliseconds in each mode, by stage or by function."""
-    python = install(build_wheel(MANYLINUX_ARM64, ROOT, folder), "max") / "python"
-    plugin, log = folder / "plugin.so", folder / "counts"
-    flags = ["-O2", "-ffreestanding", "-fPIC", "-shared", "-nostdlib", "-fuse-ld=lld"]
-    call(toolchain.llvm() / "clang", *flags, "-o", plugin, HERE / "plugin.c")
-    say("Counting blocks under qemu")
-    variables = {**os.environ, "QEMU_PLUGIN": f"{plugin},out={log}"}
-    run = json.loads(subprocess.check_output([python, HERE / "guest.py", *MODES.values()], env=variables))
-
-    code = price.Disassembly(Path(run["library"]))
-    stretches = price.read_counts(log, code, run["anchor"] - code.starts["pool_run"])[1:]
-    cycles = price.cycles(sorted(set().union(*stretches)), code, folder)
+    code, stretches = count(folder, "max", MODES.values())
+    cycles = price.cycles(sorted(set().union(*(stretch.counts for stretch in stretches))), code, folder)
     times: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    counts: Counter[price.Block]
-    for (mode, stage), counts in zip(run["stretches"], stretches, strict=True):
-        for block, count in counts.items():
+    for mode, stage, counts in stretches:
+        for block, runs in counts.items():
             part = stage if by == "stage" or mode == "draws" else code.function[block[0]]
-            times[mode][part] += SCALE * count * cycles[block] / price.GIGAHERTZ / 1e6
+            times[mode][part] += SCALE * runs * cycles[block] / price.GIGAHERTZ / 1e6
     return {name: times[mode] for name, mode in MODES.items()}
 
 

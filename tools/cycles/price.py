@@ -26,7 +26,7 @@ class Disassembly:
         self.starts: dict[str, int] = {}
         name = ""
         listing = run_llvm(
-            "llvm-objdump", "-d", "--no-show-raw-insn", f"--mattr={FEATURES}", "-j", ".text", library
+            "llvm-objdump", "-d", "--no-show-raw-insn", f"--mattr={FEATURES},+sme2", "-j", ".text", library
         )
         for line in listing.splitlines():
             if label := re.fullmatch(r"([0-9a-f]+) <(?:gpt2asm_)?(.+)>:", line):
