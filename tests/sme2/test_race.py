@@ -18,7 +18,7 @@ from gpt2asm._dispatch.sme2 import choice, race
 from gpt2asm._dispatch.sme2.race import Verdict
 from gpt2asm._engine import Backend, backends
 from gpt2asm._engine.backends import SME2
-from gpt2asm._host import cpu, library
+from gpt2asm._host import cpu, library, memory
 from gpt2asm._prepare import synthetic
 
 from .hazards import needs_the_unit
@@ -98,13 +98,16 @@ def shown(capsys):
 )
 def test_the_verdict_follows_the_times(monkeypatch, precision, threads, unit_seconds, wanted):
     """In this model, NEON takes a second for each row."""
+    pools = set()
 
     def best_times(engines, rows):
+        pools.update(engine.runtime.pool for engine in engines)
         schemes = (engine.backend.schemes[precision].for_rows(rows) for engine in engines)
         return [unit_seconds(rows, scheme.feeders) if scheme.band else rows for scheme in schemes]
 
     monkeypatch.setattr(race, "best_times", best_times)
     assert race.race(SME2, NEON, precision, threads) == wanted
+    assert len(pools) == 1
 
 
 @pytest.mark.skipif(not sme2.absence(), reason="this CPU has SME2")
@@ -184,6 +187,12 @@ class TestWithTheUnit:
         monkeypatch.setenv("GPT2A_CACHE", os.devnull)
         assert backend_for(Settings("int8", 3)) == backend_for(Settings("int8", 3))
         assert len(races) == 1
+
+    def test_a_race_with_no_room_leaves_neon_and_no_verdict(self, monkeypatch, checkpoint, capsys):
+        monkeypatch.setattr(race, "can_be_timed", lambda: True)
+        monkeypatch.setattr(synthetic, "one_layer", lambda *_, **__: memory.allocate(2**60))
+        assert loaded_on(checkpoint) == "neon-i8mm"
+        assert shown(capsys) == "fp32 has not raced yet; int8 has not raced yet"
 
     def test_check_runs_its_cases_and_races_again(self, races, monkeypatch, capsys):
         monkeypatch.setattr(backends, "BACKENDS", (SME2, NEON))

@@ -84,10 +84,14 @@ def _remembered(precision: str, threads: int) -> Verdict | None:
 
 
 def _renew(precision: str, threads: int) -> Verdict | None:
-    """Race, if that means anything here, and remember the verdict."""
+    """Race, if that means anything here and there is room for it, and remember the verdict."""
     if not race.can_be_timed():
         return None
-    _this_process[precision, threads] = found = race.race(SME2, trusted_backend(None), precision, threads)
+    try:
+        found = race.race(SME2, trusted_backend(None), precision, threads)
+    except MemoryError:  # A small model may still fit.
+        return None
+    _this_process[precision, threads] = found
     verdicts.remember(_path(precision, threads), found._asdict())
     return found
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -55,7 +55,9 @@ def race(unit: Backend, neon: Backend, precision: str, threads: int) -> Verdict:
     scheme = unit.schemes[precision]
     assert scheme.few
     models: dict[str, PackedModel] = {}
-    with ExitStack() as stack:
+    # The entrants share their threads. Those of another pool would still be spinning on the fast cores, for
+    # longer than a short pass takes.
+    with closing(Runtime(unit, threads)) as runtime:
 
         def entrant(backend: Backend, chosen: Scheme) -> Engine:
             backend = replace(backend, schemes={**backend.schemes, precision: chosen})
@@ -63,7 +65,7 @@ def race(unit: Backend, neon: Backend, precision: str, threads: int) -> Verdict:
                 models[chosen.layout] = synthetic.one_layer(
                     backend, precision, ids=HEAD_CHUNK, tokens=ROWS[0]
                 )
-            stack.callback((runtime := Runtime(backend, threads)).close)
+            runtime.backend = backend  # An engine keeps the one that it finds when it is made.
             return Engine(models[chosen.layout], runtime)
 
         counts = [*(count for count in _FEEDERS if count < threads), 0]
