@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from tools.inspection.disassembly import Instruction
 
 _NEEDS_A_MODE = re.compile(
-    r"\b(?:z\d+|za\w*|zt0|pn?\d+)\b|^(?:cnt|inc|dec|[su]qinc|[su]qdec)[bhwd]\b|^(?:rd|add)[vp]l"
+    r"\b(?:z\d+|za\w*|zt0|pn?\d+)\b|^(?:cnt|inc|dec|[su]qinc|[su]qdec)[bhwd]\b|^(?:rd|add)[vp]l|^cterm"
 )
 _NEON = re.compile(r"\b[vqdshb]\d+\b")
 _LEAVES = re.compile(r"(?:bl|blr|br|ret|svc)\b")
