@@ -8,7 +8,7 @@ import pytest
 
 import gpt2asm
 from darwin import loader
-from gpt2asm._engine import available_backends
+from gpt2asm._engine import available_backends, choose_backend
 from gpt2asm._host import library
 from support import tiny
 
@@ -33,6 +33,12 @@ def default_settings(tmp_path_factory):
         patch.setenv("GPT2A_CACHE", os.environ.get("GPT2A_TEST_CACHE", str(cache)))
         yield
     shutil.rmtree(cache)  # pytest keeps its folders, and real weights are large
+
+
+@pytest.fixture
+def no_race(monkeypatch):
+    """With SME2, a default load races. That takes memory, and leaves a verdict in the cache."""
+    monkeypatch.setenv("GPT2A_BACKEND", choose_backend().name)
 
 
 @pytest.fixture(scope="session", params=[backend.name for backend in available_backends()])

@@ -334,6 +334,7 @@ def test_a_peer_that_dies_is_named(start, message):
 def test_the_limits_count_all_their_work(backend, monkeypatch):
     monkeypatch.setattr(gauge, "_TURNS", 100)
     monkeypatch.setattr(gauge, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
+    monkeypatch.setattr(gauge, "has_sme2", lambda: False)
     size = 32 * 128 * 24
     with closing(gauge.Gauge(backend, 2, size)) as measured:
         assert measured.peaks() == {"fp32": 2 * 100 * 384}
@@ -363,7 +364,7 @@ def test_named_jobs_bring_the_variants(checkpoint, capsys, monkeypatch):
     monkeypatch.setattr(gauge, "_TURNS", 100)
     arguments = ["bench", "-m", str(checkpoint), "--rounds", "1", "--precision", "int8", "--jobs"]
     assert main([*arguments, "all=1", "top-k=2", "--json"]) == 0
-    fp32, drafted, int8, both = json.loads(capsys.readouterr().out)["entrants"]
+    fp32, drafted, int8, both, *_ = json.loads(capsys.readouterr().out)["entrants"]
     assert (int8["label"], both["label"]) == ("", "int8, int8 attention")
     assert int8["accuracy"]["kl"] != both["accuracy"]["kl"]
     assert (fp32["draft"], len(fp32["jobs"]), drafted["draft"]) == ("", 9, "int8")

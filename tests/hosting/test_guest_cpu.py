@@ -40,6 +40,7 @@ def test_each_mode_reaches_pythons_arithmetic(name):
 
 @pytest.mark.one_cpu
 @pytest.mark.parametrize("precision", ["fp32", pytest.param("int8", marks=pytest.mark.portable)])
+@pytest.mark.usefixtures("no_race")
 def test_the_callers_mode_changes_no_result_and_no_cache_entry(checkpoint, precision, tmp_path, monkeypatch):
     def everything(mode):
         monkeypatch.setenv("GPT2A_CACHE", str(folder := tmp_path / str(mode)))

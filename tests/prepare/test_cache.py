@@ -33,7 +33,7 @@ ARRAYS = {
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, no_race):
     monkeypatch.setenv("GPT2A_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
 

@@ -46,7 +46,7 @@ def files(tmp_path_factory):
     ("name", "precision", "bound"),
     [("hf", "int8", 1.1), ("fp32.bin", "int8", 1.1), ("hf", "fp16", 0.9), ("bf16.bin", "fp32", 0.9)],
 )
-def test_the_peak_of_a_first_load(files, checkpoint, tmp_path, name, precision, bound):
+def test_the_peak_of_a_first_load(files, checkpoint, tmp_path, no_race, name, precision, bound):
     command = [sys.executable, "-c", PEAK, checkpoint, files / name, precision]
     grown = int(subprocess.check_output(command, env=os.environ | {"GPT2A_CACHE": str(tmp_path)}))
     assert 0.2 < grown / (files / "fp32.bin").stat().st_size < bound

@@ -32,7 +32,7 @@ def whole(low):
 
 
 @pytest.fixture
-def own_cache(tmp_path, monkeypatch):
+def own_cache(tmp_path, monkeypatch, no_race):
     monkeypatch.setenv("GPT2A_CACHE", str(tmp_path / "cache"))
 
 

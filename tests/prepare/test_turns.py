@@ -42,7 +42,7 @@ _cache.arrays(key, build)
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, no_race):
     monkeypatch.setenv("GPT2A_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
 

@@ -228,6 +228,7 @@ def test_a_guard_allows_only_its_features(wheel, monkeypatch, feature, allowed, 
         (MACOS_ARM64, [PTRUE], "uses SVE or ZA outside streaming mode"),
         (MANYLINUX_ARM64, [SMSTART, SMSTOP, FMOPA], "uses SVE or ZA outside streaming mode"),
         (MANYLINUX_ARM64, [0x04BF5020], "uses SVE or ZA outside streaming mode: .* rdvl"),
+        (MANYLINUX_ARM64, [0x25E12000], "uses SVE or ZA outside streaming mode: .* ctermeq"),
         (MANYLINUX_ARM64, [SMSTART, 0x4E22D420, SMSTOP], "uses NEON in streaming mode: .* fadd"),
         (MANYLINUX_ARM64, [SMSTART, 0x85004000, SMSTOP], "needs more than Armv8.0 . sme2"),  # a gather
         (MANYLINUX_ARM64, [SMSTART, 0xD65F03C0, SMSTOP], "leaves its function in streaming mode: .* ret"),

@@ -7,6 +7,7 @@ import functools
 import os
 import platform
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from gpt2asm._host import cgroups, cores, darwin, library
@@ -51,8 +52,9 @@ def features() -> frozenset[str]:
 
 def identity() -> tuple[str, ...]:
     """What tells this chip and OS from others. A Mac's kernel names its chip in its version, as T8103."""
-    system = os.uname()
-    models = {path.read_text() for path in Path("/sys/devices/system/cpu").glob(_CORE_MODELS)}
+    system, models = os.uname(), set()
+    with suppress(OSError):  # A sandbox may hide them.
+        models = {path.read_text() for path in Path("/sys/devices/system/cpu").glob(_CORE_MODELS)}
     return system.sysname, system.release, system.version, *sorted(models), *sorted(features())
 
 
