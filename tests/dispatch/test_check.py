@@ -8,6 +8,7 @@ import pytest
 
 import gpt2asm
 from gpt2asm._check import amx, answers
+from gpt2asm._check.attention import ByteAttention
 from gpt2asm._cli import main
 from gpt2asm._dispatch import gate
 from gpt2asm._dispatch.amx import probe
@@ -62,10 +63,13 @@ def test_every_backend_passes(capsys):
 
 def test_the_backends_share_out_every_case_once():
     available = available_backends()
-    run = Counter((backend.suffix, case) for backend in available for case in answers.all_cases(backend))
-    assert run == {
-        (backend.suffix, case): 1 for backend in available for case in answers.backend_cases(backend)
-    }
+
+    def key(backend, case):
+        """int8 attention runs once for each set of its own tiles."""
+        return backend.suffix, case, isinstance(case, ByteAttention) and backend.byte_attention
+
+    run = Counter(key(backend, case) for backend in available for case in answers.all_cases(backend))
+    assert run == {key(backend, case): 1 for backend in available for case in answers.backend_cases(backend)}
 
 
 @pytest.mark.parametrize("broken", ["fp16", "int8"])
