@@ -1,27 +1,34 @@
 cmake_minimum_required(VERSION 3.20...4.0)
+if((CMAKE_HOST_WIN32 OR CMAKE_SYSTEM_NAME STREQUAL Windows) AND NOT GPT2A_LLVM)
+  message(FATAL_ERROR "On Windows, gpt2asm needs an x86-64 Python and its wheel, which is built on Linux")
+endif()
 project(gpt2asm LANGUAGES ASM)
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
-  set(isa arm64)
-else()
-  set(isa ${CMAKE_SYSTEM_PROCESSOR})
+# On a Mac, the Python decides, since an Intel one may be running under Rosetta.
+set(isa ${CMAKE_SYSTEM_PROCESSOR})
+if(APPLE AND CMAKE_OSX_ARCHITECTURES)
+  set(isa "${CMAKE_OSX_ARCHITECTURES}")
 endif()
-
-# An Intel Mac, a Python under Rosetta, or a request for a universal binary.
-if(APPLE AND NOT "${isa}:${CMAKE_OSX_ARCHITECTURES}" MATCHES "^arm64:(arm64)?$")
-  message(FATAL_ERROR "On macOS, gpt2asm needs Apple silicon and an arm64 Python")
+if(isa MATCHES ";")
+  message(FATAL_ERROR "gpt2asm cannot be a universal binary: ask for one architecture")
+elseif(isa STREQUAL aarch64)
+  set(isa arm64)
 endif()
 
 file(GLOB common_sources CONFIGURE_DEPENDS asm/common/*.S) # a glob's result is sorted
 file(GLOB isa_sources CONFIGURE_DEPENDS asm/${isa}/*.S asm/${isa}/amx/*.S)
 if(NOT isa_sources)
-  message(FATAL_ERROR "gpt2asm has no kernels for ${CMAKE_SYSTEM_PROCESSOR}")
+  message(FATAL_ERROR "gpt2asm has no kernels for ${isa}")
 endif()
 
 # A source install may have an assembler that is too old for SME2, and then runs on NEON. Wheels always have it.
 file(GLOB sme2_sources CONFIGURE_DEPENDS asm/${isa}/sme2/*.S)
 if(sme2_sources AND NOT GPT2A_LLVM)
-  execute_process(COMMAND ${CMAKE_ASM_COMPILER} -Iasm -c asm/arm64/sme2/matmul.S -o ${PROJECT_BINARY_DIR}/sme2.o
+  if(APPLE)
+    set(architecture -arch arm64)
+  endif()
+  execute_process(COMMAND ${CMAKE_ASM_COMPILER} ${architecture} -Iasm
+                          -c asm/arm64/sme2/matmul.S -o ${PROJECT_BINARY_DIR}/sme2.o
                   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} RESULT_VARIABLE refused OUTPUT_QUIET ERROR_QUIET)
   if(refused)
     message(WARNING "This assembler does not know SME2, so the sme2 backend is left out")
@@ -53,7 +60,10 @@ if(tiered_sources)
   endforeach()
 endif()
 
-if(NOT APPLE)
+if(WIN32)
+  target_sources(gpt2asm PRIVATE asm/x86_64/windows/entry.S asm/x86_64/windows/threads.S)
+  include(cmake/dll.cmake)
+elseif(NOT APPLE)
   # glibc refuses a library that wants an executable stack, and a kernel with 64K pages
   # refuses segments that are aligned to less.
   target_link_options(gpt2asm PRIVATE -Wl,-z,defs,-z,now,-z,relro,-z,noexecstack,-z,max-page-size=65536)

@@ -95,7 +95,7 @@ struct Worker
     pointer Worker_scratch
     integer Worker_qos                  // Darwin's quality-of-service class
     integer Worker_background           // 1 if it takes only a grid's background items (arm64)
-    integer Worker_thread               // pthread_t
+    integer Worker_thread               // pthread_t, or Windows' handle
 endstruct Worker
 
 struct Pool                             // claiming and finishing items touch separate cache lines

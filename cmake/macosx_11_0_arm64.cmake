@@ -1,8 +1,2 @@
-set(CMAKE_SYSTEM_NAME Darwin)
 set(CMAKE_SYSTEM_PROCESSOR arm64)
-set(triple arm64-apple-macos11)
-include(${CMAKE_CURRENT_LIST_DIR}/llvm.cmake)
-
-# CMake insists on this tool for Darwin, though the build never runs it.
-find_program(CMAKE_INSTALL_NAME_TOOL llvm-install-name-tool HINTS ${GPT2A_LLVM} REQUIRED)
-add_link_options(-Wl,-adhoc_codesign ${CMAKE_CURRENT_LIST_DIR}/../macos_sdk_stub/libSystem.tbd)
+include(${CMAKE_CURRENT_LIST_DIR}/macos.cmake)

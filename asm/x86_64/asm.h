@@ -1,4 +1,5 @@
 // What every x86-64 file starts from: Intel syntax, landing pads and System V stack frames.
+// The same code serves Windows, which has no red zone, so nothing is kept below rsp.
 #pragma once
 
 #include "object.h"
@@ -13,16 +14,14 @@
 .macro save index, register
     .if \index < frame_saved
         push    \register
-        .cfi_adjust_cfa_offset 8
-        .cfi_rel_offset \register, 0
+        unwind_push \register
     .endif
 .endm
 
 .macro restore index, register
     .if \index < frame_saved
         pop     \register
-        .cfi_adjust_cfa_offset -8
-        .cfi_restore \register
+        unwind_release 8, \register
     .endif
 .endm
 
@@ -36,14 +35,24 @@
         save    3, r13
         save    4, r14
         save    5, r15
+        .set    probed, 0               // Windows extends a stack by one page at a time, as each is touched.
+    .rept frame_locals / 4096
+        .set    probed, probed + 4096
+        test    byte ptr [rsp - probed], 0
+    .endr
+    .if frame_locals
         sub     rsp, frame_locals
-        .cfi_adjust_cfa_offset frame_locals
+        unwind_allocate frame_locals
+    .endif
+        unwind_ready
 .endm
 
 // Close the frame and return. It is a function's last instruction.
 .macro epilogue
+    .if frame_locals
         add     rsp, frame_locals
-        .cfi_adjust_cfa_offset -frame_locals
+        unwind_release frame_locals
+    .endif
         restore 5, r15
         restore 4, r14
         restore 3, r13

@@ -24,8 +24,8 @@ function sort_descending
 L(pass):
         lea     digits, [list + which]
         mov     ecx, 128
-1:      mov     qword ptr [PLACES + 8 * index - 8], 0
-        dec     index
+1:      dec     index
+        mov     qword ptr [PLACES + 8 * index], 0
         jnz     1b
 L(count):
         movzx   eax, byte ptr [digits + 4 * index]

@@ -6,19 +6,21 @@
 
 // uint64_t gpt2asm_get_float_mode(void)
 function get_float_mode, export=1
-        stmxcsr [rsp - 4]
-        mov     eax, [rsp - 4]
+        prologue locals=4
+        stmxcsr [rsp]
+        mov     eax, [rsp]
         and     eax, ~STATUS_FLAGS
         xor     eax, DEFAULT_MXCSR
-        ret
+        epilogue
 endfunc
 
 // void gpt2asm_set_float_mode(uint64_t mode)
 function set_float_mode, export=1
-        stmxcsr [rsp - 4]
-        and     dword ptr [rsp - 4], STATUS_FLAGS
+        prologue locals=4
+        stmxcsr [rsp]
+        and     dword ptr [rsp], STATUS_FLAGS
         xor     edi, DEFAULT_MXCSR
-        or      [rsp - 4], edi
-        ldmxcsr [rsp - 4]
-        ret
+        or      [rsp], edi
+        ldmxcsr [rsp]
+        epilogue
 endfunc

@@ -3,9 +3,9 @@
 #include "x86_64/pool.h"
 
 // Call a pthread function on the mutex or the condition.
-.macro with field, name
+.macro with field, function
         lea     rdi, [pool + \field]
-        call    \name\()@PLT
+        call    \function
 .endm
 
 // Set the flags to "below" if a ticket is on offer. Clobbers rax.
@@ -23,6 +23,11 @@ function worker_main
         mov     worker, rdi
         mov     pool, [worker + Worker_pool]
         default_float_mode
+#ifdef __APPLE__
+        mov     rdi, [worker + Worker_qos]      // Darwin schedules a thread by its class.
+        xor     esi, esi
+        call    IMPORT(pthread_set_qos_class_self_np)
+#endif
 L(work):
         mov     rdi, worker
         call    run_item
@@ -41,21 +46,21 @@ L(spin):
         cmp     rax, bedtime
         jb      L(spin)
 
-        with    Pool_mutex, pthread_mutex_lock
+        with    Pool_mutex, IMPORT(pthread_mutex_lock)
         lock inc qword ptr [pool + Pool_sleepers]       // (D)
         cmp     qword ptr [pool + Pool_stopping], 0     // (E)
         jne     L(exit)
         look_for_work
         jb      L(awake)
         lea     rsi, [pool + Pool_mutex]
-        with    Pool_wake, pthread_cond_wait
+        with    Pool_wake, IMPORT(pthread_cond_wait)
 L(awake):                                       // for any reason: a false alarm costs one more spin
         lock dec qword ptr [pool + Pool_sleepers]
-        with    Pool_mutex, pthread_mutex_unlock
+        with    Pool_mutex, IMPORT(pthread_mutex_unlock)
         jmp     L(work)
 
 L(exit):
-        with    Pool_mutex, pthread_mutex_unlock
+        with    Pool_mutex, IMPORT(pthread_mutex_unlock)
         epilogue
 endfunc
 
@@ -64,9 +69,9 @@ endfunc
 function wake_workers
         prologue saved=1
         mov     pool, rdi
-        with    Pool_mutex, pthread_mutex_lock
-        with    Pool_wake, pthread_cond_broadcast
-        with    Pool_mutex, pthread_mutex_unlock
+        with    Pool_mutex, IMPORT(pthread_mutex_lock)
+        with    Pool_wake, IMPORT(pthread_cond_broadcast)
+        with    Pool_mutex, IMPORT(pthread_mutex_unlock)
         epilogue
 endfunc
 
@@ -87,9 +92,9 @@ function pool_start, export=1
         prologue saved=3
         mov     pool, rdi
         xor     esi, esi
-        with    Pool_mutex, pthread_mutex_init
+        with    Pool_mutex, IMPORT(pthread_mutex_init)
         xor     esi, esi
-        with    Pool_wake, pthread_cond_init
+        with    Pool_wake, IMPORT(pthread_cond_init)
         mov     worker, [pool + Pool_workers]
         xor     r12d, r12d
 1:      next_worker 2f
@@ -97,7 +102,7 @@ function pool_start, export=1
         xor     esi, esi
         lea     rdx, [rip + worker_main]
         mov     rcx, worker
-        call    pthread_create@PLT
+        call    IMPORT(pthread_create)
         test    eax, eax
         jz      1b
 2:      mov     [pool + Pool_threads], index
@@ -109,18 +114,18 @@ endfunc
 function pool_stop, export=1
         prologue saved=3
         mov     pool, rdi
-        with    Pool_mutex, pthread_mutex_lock
+        with    Pool_mutex, IMPORT(pthread_mutex_lock)
         mov     qword ptr [pool + Pool_stopping], 1     // (E)
-        with    Pool_wake, pthread_cond_broadcast
-        with    Pool_mutex, pthread_mutex_unlock
+        with    Pool_wake, IMPORT(pthread_cond_broadcast)
+        with    Pool_mutex, IMPORT(pthread_mutex_unlock)
         mov     worker, [pool + Pool_workers]
         xor     r12d, r12d
 1:      next_worker 2f
         mov     rdi, [worker + Worker_thread]
         xor     esi, esi
-        call    pthread_join@PLT
+        call    IMPORT(pthread_join)
         jmp     1b
-2:      with    Pool_wake, pthread_cond_destroy
-        with    Pool_mutex, pthread_mutex_destroy
+2:      with    Pool_wake, IMPORT(pthread_cond_destroy)
+        with    Pool_mutex, IMPORT(pthread_mutex_destroy)
         epilogue
 endfunc

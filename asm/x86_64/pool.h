@@ -3,6 +3,7 @@
 
 #include "x86_64/asm.h"
 #include "structs.h"
+#include "yield.h"
 
 #define pool   rbx
 #define worker rbp
@@ -22,6 +23,23 @@
         ldmxcsr [rsp]
 .endm
 
+#ifdef __APPLE__
+.macro offer_core turns
+        xor     edi, edi                        // MACH_PORT_NULL: the scheduler chooses the next thread
+        mov     esi, SWITCH_OPTION_NONE
+        xor     edx, edx
+        cmp     \turns, LONG_WAIT_TURNS
+        jb      8f
+        mov     esi, SWITCH_OPTION_WAIT
+        mov     edx, 1                          // milliseconds
+8:      call    IMPORT(thread_switch)
+.endm
+#else
+.macro offer_core turns
+        call    IMPORT(sched_yield)
+.endm
+#endif
+
 // One turn of a waiting loop. Every 64th gives the core away, in case the awaited thread needs it.
 // Clobbers whatever a call does.
 .macro relax turns
@@ -29,6 +47,6 @@
         inc     \turns
         test    \turns, 63
         jnz     9f
-        call    sched_yield@PLT
+        offer_core \turns
 9:
 .endm
