@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -30,12 +29,12 @@ from gpt2asm._generation.result import Generation
 from gpt2asm._generation.sampling import Sampling, choose_seed
 from gpt2asm._generation.stopping import Stopping
 from gpt2asm._host.float_mode import each_in_default_mode, in_default_mode
-from gpt2asm._host.locks import renew_property_locks
+from gpt2asm._host.locks import after_fork, renew_property_locks
 from gpt2asm._scoring.score import Candidate, Score
 from gpt2asm._scoring.scorer import Scorer, Text
 from gpt2asm._scoring.texts import Parts, join, several
 
-os.register_at_fork(after_in_child=lambda: renew_property_locks(Checkpoint, Tokenizer))
+after_fork(lambda: renew_property_locks(Checkpoint, Tokenizer))
 
 
 class _Running(NamedTuple):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
 from pathlib import Path
@@ -31,7 +32,7 @@ def file_errors(path: Path, verb: str = "read") -> Iterator[None]:
 
 def expand_home(name: str) -> Path:
     """A path as a user gave it. A name such as `~draft.txt` is a file's own."""
-    return Path(name).expanduser() if name == "~" or name.startswith("~/") else Path(name)
+    return Path(name).expanduser() if name == "~" or name.startswith(("~/", f"~{os.sep}")) else Path(name)
 
 
 def read_start(path: Path, count: int) -> tuple[bytes, int]:
@@ -105,20 +106,3 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise wrong_kind(path, "a JSON object")
     return value
-
-
-def file_identity(path: Path) -> str:
-    """A string that changes whenever the file's contents might have."""
-    with file_errors(path):
-        status = path.stat()
-    return f"{status.st_size}-{status.st_ino}-{status.st_mtime_ns}-{status.st_ctime_ns}"
-
-
-@contextmanager
-def unchanged(paths: Iterable[Path]) -> Iterator[None]:
-    """Fail at the block's end if one of these files has changed, since what was read may be a mixture."""
-    before = {path: file_identity(path) for path in paths}
-    yield
-    for path, identity in before.items():
-        if file_identity(path) != identity:
-            raise FormatError(f"{path}: changed while it was being read: try again")

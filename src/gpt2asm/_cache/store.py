@@ -9,12 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpt2asm._base.atomic import atomic_write, remove_leftovers
 from gpt2asm._base.errors import FileError
 from gpt2asm._base.files import expand_home, file_errors
 from gpt2asm._base.version import __version__
 from gpt2asm._cache.entry import Array, Entry, write
 from gpt2asm._cache.turns import remove_if_free, turn
+from gpt2asm._host.atomic import NAMES, atomic_write, can_replace, remove_leftovers
 from gpt2asm._host.memory import allocate
 
 Build = Callable[[], Iterable[tuple[str, Array]]]
@@ -64,14 +64,14 @@ def arrays(key: Key, build: Build, sparse: Container[str] = ()) -> dict[str, Arr
     If the cache cannot be written, `build` may be called again, and its arrays are kept in memory.
     `sparse` names those of which little will be read.
     """
-    digest = hashlib.sha256(os.fsencode(f"{key.source}\0{key.variant}")).hexdigest()
-    path = cache_folder() / f"{digest[:_DIGITS]}.gpt2asm"
-    if entry := _current(path, key):
+    paths = _paths(key)
+    if entry := _current(paths, key):
         return entry.arrays(sparse)
     with suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # the weights may be private
-        with turn(path.with_name(f".{path.name}.lock"), f"{key.source} ({key.variant})"):
-            return (_current(path, key) or _replace(path, key.label(), build, sparse)).arrays(sparse)
+        paths[0].parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # the weights may be private
+        with turn(paths[0].with_name(f".{paths[0].name}.lock"), f"{key.source} ({key.variant})"):
+            if entry := _current(paths, key) or _replace(paths, key.label(), build, sparse):
+                return entry.arrays(sparse)
     return {name: _aligned_copy(array) for name, array in build()}
 
 
@@ -103,11 +103,11 @@ def verify() -> list[Listing]:
 
 def clear() -> list[Listing]:
     """Remove every entry and verdict, and return the entries. Models that are open carry on."""
-    removed = _remove(entries())
+    listings = entries()
     for path in [path for pattern in _VERDICTS for path in cache_folder().glob(pattern) if path.is_file()]:
         with file_errors(path, "remove"):
             path.unlink(missing_ok=True)
-    return removed
+    return _remove(listings)
 
 
 def _open(path: Path) -> Entry | None:
@@ -118,10 +118,18 @@ def _open(path: Path) -> Entry | None:
     return None
 
 
-def _current(path: Path, key: Key) -> Entry | None:
-    with suppress(OSError):
-        if (entry := _open(path)) and entry.label == key.label():
-            return entry
+def _paths(key: Key) -> list[Path]:
+    """The files that may hold a key's entry."""
+    names = (f"{key.source}\0{key.variant}" + "\0" * spare for spare in range(NAMES))
+    digests = (hashlib.sha256(os.fsencode(name)).hexdigest() for name in names)
+    return [cache_folder() / f"{digest[:_DIGITS]}.gpt2asm" for digest in digests]
+
+
+def _current(paths: list[Path], key: Key) -> Entry | None:
+    for path in paths:
+        with suppress(OSError):
+            if (entry := _open(path)) and entry.label == key.label():
+                return entry
     return None
 
 
@@ -131,20 +139,29 @@ def _is_damaged(path: Path) -> bool:
     return entry is None or not entry.is_intact()
 
 
-def _replace(path: Path, label: dict[str, str], build: Build, sparse: Container[str]) -> Entry:
-    _remove_orphans(path.parent)
-    _remove_free_locks(path.parent)
-    with atomic_write(path) as file, Path(file.name).open("rb") as reader:
+def _replace(paths: list[Path], label: dict[str, str], build: Build, sparse: Container[str]) -> Entry | None:
+    """Write the entry and map it. It is None if every name is in use, or another writer has come between."""
+    _remove_orphans(paths[0].parent)
+    _remove_free_locks(paths[0].parent)
+    if not (free := list(filter(can_replace, paths))):
+        return None
+    with atomic_write(free[0]) as file:
         write(file, label, build(), sparse)
-        return Entry(reader)
+    entry = _open(free[0])
+    return entry if entry and entry.label == label else None
 
 
 def _remove(listings: list[Listing]) -> list[Listing]:
     remove_leftovers(cache_folder())
     _remove_free_locks(cache_folder())
+    in_use = [listing for listing in listings if not can_replace(listing.path)]
     for listing in listings:
-        with file_errors(listing.path, "remove"):
-            listing.path.unlink(missing_ok=True)
+        if listing not in in_use:
+            with file_errors(listing.path, "remove"):
+                listing.path.unlink(missing_ok=True)
+    if in_use:
+        names = ", ".join(listing.description for listing in in_use)
+        raise FileError(f"cannot remove the packed weights of {names}: close the program that has it open")
     return listings
 
 
@@ -157,12 +174,14 @@ def _remove_orphans(folder: Path) -> None:
     """Remove the entries of checkpoints that have been moved or deleted."""
     for path in folder.glob(_ENTRIES):
         with suppress(OSError):
-            if (
-                (entry := _open(path))
-                and (source := Path(entry.label["source"])).is_absolute()
-                and not source.exists()
-            ):
+            if (source := _source_of(path)).is_absolute() and not source.exists():
                 path.unlink()
+
+
+def _source_of(path: Path) -> Path:
+    """It leaves the file unmapped, as removing it on Windows needs."""
+    entry = _open(path)
+    return Path(entry.label["source"] if entry else "")
 
 
 def _aligned_copy(array: Array) -> Array:

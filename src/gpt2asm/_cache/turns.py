@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from gpt2asm._base.terminal import one_line
+from gpt2asm._host.atomic import remove_lock
 
 _NO_LOCK = (OSError, NotImplementedError)  # The folder is read-only, or its file system has no locks.
 _POLL_SECONDS = 0.05
@@ -46,15 +47,10 @@ def _take(lock: Path, stack: ExitStack) -> bool:
     except Timeout:
         return False
     except _NO_LOCK:
-        _remove(lock)  # The attempt may have created it.
+        remove_lock(lock)  # The attempt may have created it.
         raise
-    stack.callback(_remove, lock)
+    stack.callback(remove_lock, lock)
     return True
-
-
-def _remove(lock: Path) -> None:
-    with suppress(OSError):
-        lock.unlink()
 
 
 def _announce(subject: str) -> None:

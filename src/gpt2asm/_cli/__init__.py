@@ -17,6 +17,7 @@ from gpt2asm._cli.common import (
     plain_warnings,
     replace_closed_streams,
 )
+from gpt2asm._host import shell
 
 COMMANDS = {
     "generate": generate,
@@ -35,22 +36,24 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return 0, or 1 for bad input, or 130 for Ctrl-C. Bad usage exits with 2."""
     replace_closed_streams()
+    shell.use_utf8()
     try:
         with plain_warnings():
             _run(argv)
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # the reader has all that it wants
-        discard(sys.stdout)
     except Error as error:
-        if isinstance(error.__cause__, BrokenPipeError):  # --output named a pipe
+        if shell.is_broken_pipe(error.__cause__):  # --output named a pipe
             return 0
-        note(f"gpt2asm: {explain(error)}")
+        note(f"gpt2asm: {explain(error)}{shell.advice(error.__cause__)}")
         return 1
     except MemoryError:
         note("gpt2asm: out of memory")
         return 1
     except OSError as error:  # such as a full disk behind standard output
+        if shell.is_broken_pipe(error):  # The reader has all that it wants.
+            discard(sys.stdout)
+            return 0
         closed = error.errno == errno.EBADF
         note(f"gpt2asm: {'cannot write standard output: it is closed' if closed else error}")
         discard(sys.stdout)

@@ -13,6 +13,7 @@ from stat import S_ISDIR, S_ISREG
 from typing import TYPE_CHECKING, TypeVar
 
 from gpt2asm._base.errors import InputError
+from gpt2asm._host import shell
 
 if TYPE_CHECKING:
     from gpt2asm._tables.readers import BadRow, Layout, Record
@@ -85,7 +86,7 @@ def open_inputs(options: argparse.Namespace, layout: Layout) -> Inputs:
     meter = Meter()
     if options.text:
         return Inputs([_given_texts(options.text, layout)], [], meter, None)
-    if not options.files and sys.stdin and sys.stdin.isatty():
+    if not options.files and shell.is_typed(sys.stdin):
         raise InputError("nothing to score: pass a FILE or --text, or - to type the text")
 
     outputs = _outputs(options)
@@ -95,7 +96,7 @@ def open_inputs(options: argparse.Namespace, layout: Layout) -> Inputs:
         return status is not None and any(os.path.samestat(status, each) for each in outputs)
 
     paths: list[str] = []
-    for path in options.files or [STANDARD_INPUT]:
+    for path in shell.expand_wildcards(options.files) or [STANDARD_INPUT]:
         with file_errors(Path(path)):
             is_folder = path != STANDARD_INPUT and Path(path).is_dir()
         if is_folder:

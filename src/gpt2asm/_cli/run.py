@@ -249,11 +249,13 @@ def _exclusive(output: Path) -> Iterator[None]:
     """Keep a second run from resuming an output while the first is still writing it."""
     from filelock import FileLock, Timeout
 
+    from gpt2asm._host.atomic import remove_lock
+
     path = journal.path_beside(output, "lock")
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(path, timeout=0))
-            stack.callback(path.unlink, missing_ok=True)
+            stack.callback(remove_lock, path)
         except Timeout:
             raise InputError(f"cannot resume {output}: another run is still writing it") from None
         except (OSError, NotImplementedError):

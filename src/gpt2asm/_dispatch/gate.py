@@ -7,6 +7,7 @@ import warnings
 
 from gpt2asm._base.errors import UnsupportedError
 from gpt2asm._engine import Backend, available_backends, choose_backend
+from gpt2asm._host import cpu
 
 
 def trusted_backend(name: str | None) -> Backend:
@@ -35,6 +36,8 @@ def fault_of(name: str) -> str | None:
 @functools.cache
 def _fastest() -> Backend:
     first = choose_backend()
+    if advice := cpu.advice():
+        warnings.warn(advice, RuntimeWarning, stacklevel=1)
     if not (fault := fault_of(first.name)):
         return first
     for backend in available_backends():

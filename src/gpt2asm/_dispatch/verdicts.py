@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from gpt2asm import _cache
-from gpt2asm._base.atomic import atomic_write
 from gpt2asm._host import cpu, library
+from gpt2asm._host.atomic import atomic_write
 
 
 def path(unit: str, *question: object) -> Path:

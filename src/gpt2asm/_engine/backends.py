@@ -181,7 +181,8 @@ def choose_backend(name: str | None = None) -> Backend:
             return backend
     # NEON is on every arm64 CPU, so only an old x86-64 one can be left with no backend at all.
     what, needs = (f"the {name} backend", named[-1].needs) if name else ("gpt2asm", _AVX2)
-    raise UnsupportedError(f"{what} needs {', '.join(sorted(needs - cpu.features()))}, which this CPU lacks")
+    lack = f"{what} needs {', '.join(sorted(needs - cpu.features()))}, which this CPU lacks"
+    raise UnsupportedError("; ".join(filter(None, [lack, cpu.advice()])))
 
 
 def amx_backend(mix: int = 0, background: int = 0) -> Backend:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]  # unlike `signal`, it runs no Python for Ctrl-C to strike
 import ctypes
-import signal
 import weakref
 from typing import Any
 
@@ -13,13 +11,10 @@ import numpy as np
 from gpt2asm._host import darwin, library
 from gpt2asm._host.locks import this_process
 from gpt2asm._host.memory import allocate
+from gpt2asm._host.signals import call_with_signals_blocked
 
 SLICE_SECONDS = 0.05  # a plan returns to Python this often, so that Ctrl-C is seen
 PATIENCE_SECONDS = 0.0005  # an idle worker spins this long, which covers the gap between two decode steps
-
-# These come from a thread's own instructions. If one were blocked, it would kill with no handler run.
-_FAULTS = {signal.SIGILL, signal.SIGBUS, signal.SIGSEGV, signal.SIGFPE, signal.SIGTRAP, signal.SIGSYS}
-_ASYNCHRONOUS = signal.valid_signals() - _FAULTS
 
 
 class Pool:
@@ -63,12 +58,7 @@ class Pool:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(state))
         self._stop = weakref.finalize(self, _stop, state, this_process())
         self._stop.atexit = False  # another thread may still be in a call, and exit needs no help
-        mask = _signal.pthread_sigmask(signal.SIG_BLOCK, ())
-        try:
-            _signal.pthread_sigmask(signal.SIG_BLOCK, _ASYNCHRONOUS)  # for the workers to inherit
-            library.function("pool_start")(self._address)
-        finally:
-            _signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        call_with_signals_blocked(library.function("pool_start"), self._address)
         self._process = this_process()
 
     def _new_state(self) -> Any:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import mmap
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -257,7 +259,7 @@ def check_shape(path: Path, config: Config) -> None:
 def map_file(path: Path, start: int = 0, length: int = 0) -> mmap.mmap:
     """Map a file for reading, or `length` bytes of it."""
     with file_errors(path), path.open("rb") as file:
-        try:
-            return mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=start)
-        except ValueError:
-            raise FormatError(f"{path}: {'truncated' if length else 'emptied'} since it was opened") from None
+        if os.fstat(file.fileno()).st_size >= start + max(length, 1):
+            with suppress(ValueError):  # It has been cut short even since then.
+                return mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=start)
+    raise FormatError(f"{path}: {'truncated' if length else 'emptied'} since it was opened")

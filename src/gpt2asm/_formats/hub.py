@@ -11,7 +11,8 @@ from pathlib import Path
 
 from gpt2asm._base.arguments import brief
 from gpt2asm._base.errors import FileError, InputError
-from gpt2asm._base.files import expand_home, file_errors, file_identity
+from gpt2asm._base.files import expand_home, file_errors
+from gpt2asm._host.changes import file_identity
 
 Source = str | os.PathLike[str]
 

@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpt2asm._base.errors import FormatError
-from gpt2asm._base.files import file_errors, file_identity
+from gpt2asm._base.files import file_errors
 from gpt2asm._base.weights import Config, Floats, Norm, Weights
 from gpt2asm._formats import hub
 from gpt2asm._formats.checkpoint import DTYPES, Checkpoint, Tensor, block_shapes, check_shape, tensor_shapes
 from gpt2asm._formats.llmc_header import HEADER_BYTES, Kind, check_size, pack_header, read_header
 from gpt2asm._formats.tokenizer import LLMC_FILENAME, OwnTokenizer, Tokenizer, find_tokenizer
+from gpt2asm._host.changes import file_identity
 
 _FP32_VERSION = 3
 _DTYPE_OF_VERSION = {_FP32_VERSION: "F32", 5: "BF16"}

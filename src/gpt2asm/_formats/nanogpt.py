@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from gpt2asm._base.errors import FormatError
-from gpt2asm._base.files import file_identity
 from gpt2asm._base.weights import Config
 from gpt2asm._formats import hub
 from gpt2asm._formats.checkpoint import Checkpoint, check_shape, tensor_shapes
@@ -16,6 +15,7 @@ from gpt2asm._formats.pytorch import Saved
 from gpt2asm._formats.state_dict import HEAD, plain_names, select_linear
 from gpt2asm._formats.tokenizer import GPT2_EOT, OwnTokenizer, Tokenizer, find_tokenizer
 from gpt2asm._formats.wrappers import find_state
+from gpt2asm._host.changes import file_identity
 
 FILENAME = "ckpt.pt"
 

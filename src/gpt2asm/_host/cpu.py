@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from gpt2asm._host import cgroups, cores, darwin, library
+from gpt2asm._host import cgroups, cores, darwin, library, windows
 
 # Linux reports each feature as a bit of one getauxval entry: AT_HWCAP (16) or AT_HWCAP2 (26).
 _HWCAPS = {
@@ -42,7 +42,7 @@ _CORE_MODELS = "cpu*/regs/identification/midr_el1"  # Linux has these on arm64.
 @functools.cache
 def features() -> frozenset[str]:
     """The instruction set extensions that backends can ask for."""
-    if platform.machine() == "x86_64":
+    if library.has("read_cpuid"):  # Under emulation, the system may name another kind of CPU than ours.
         return _x86_features()
     found = (darwin.features() if sys.platform == "darwin" else _linux_arm_features()) | {"neon"}
     if "sme2" in found and library.has("vector_bytes_sme2") and library.function("vector_bytes_sme2")() == 64:
@@ -52,10 +52,10 @@ def features() -> frozenset[str]:
 
 def identity() -> tuple[str, ...]:
     """What tells this chip and OS from others. A Mac's kernel names its chip in its version, as T8103."""
-    system, models = os.uname(), set()
+    system, models = platform.uname(), set()
     with suppress(OSError):  # A sandbox may hide them.
         models = {path.read_text() for path in Path("/sys/devices/system/cpu").glob(_CORE_MODELS)}
-    return system.sysname, system.release, system.version, *sorted(models), *sorted(features())
+    return system.system, system.release, system.version, *sorted(models), *sorted(features())
 
 
 def _linux_arm_features() -> frozenset[str]:
@@ -72,6 +72,8 @@ def _cpuid(leaf: int) -> list[int]:
 def _x86_features() -> frozenset[str]:
     last_leaf = _cpuid(0)[0]
     enabled = library.function("enabled_state")() if _cpuid(1)[2] & _OSXSAVE else 0
+    if sys.platform == "darwin":  # It enables AVX-512 for each thread at first use, so XCR0 misleads.
+        enabled = enabled | _ZMM_STATE if darwin.has_avx512() else enabled & _YMM_STATE
     leaves = {leaf: _cpuid(leaf) if leaf <= last_leaf else [0] * 4 for leaf in (1, 7)}
     return frozenset(
         name
@@ -83,5 +85,14 @@ def _x86_features() -> frozenset[str]:
 def default_threads() -> int:
     """One thread for each physical core that this process may use, leaving out a much slower kind."""
     if sys.platform == "darwin":
-        return darwin.performance_cores()
+        return darwin.performance_cores(intel=library.has("read_cpuid"))
+    if windows.HERE:
+        return windows.default_threads()
     return min([cores.count(os.sched_getaffinity(0)), *cgroups.quotas()])
+
+
+def advice() -> str | None:
+    """What would be faster on this machine, if something would."""
+    if sys.platform == "darwin" and darwin.is_translated():
+        return "this Python is for Intel Macs and runs under Rosetta: an arm64 Python is much faster"
+    return None

@@ -1,8 +1,8 @@
-"""What the engine needs to know of macOS on Apple silicon.
+"""What the engine needs to know of macOS.
 
 The sysctl names are those of xnu's bsd/kern/kern_mib.c, and the classes those of libpthread's sys/qos.h.
 The assembly relies on two more facts: asm/structs.h has the sizes of the pthread objects, and
-asm/arm64/asm.h keeps x18 free. Pages are 16K, so no code may assume a page size.
+asm/arm64/asm.h keeps x18 free. Pages are 16K on Apple silicon, so no code may assume a page size.
 """
 
 from __future__ import annotations
@@ -26,6 +26,7 @@ _FEATURES = {
 # so its values are the defaults.
 _M1_FEATURES = {"dotprod", "fp16", "fhm"}
 _M1_PERFORMANCE_CORES = 4
+_MACOS_12_2 = (21, 3)  # the kernel's own version
 
 SYSCTLBYNAME = ctypes.CFUNCTYPE(
     ctypes.c_int,
@@ -64,9 +65,22 @@ def features() -> frozenset[str]:
     )
 
 
-def performance_cores() -> int:
+def has_avx512() -> bool:
+    """Whether an Intel Mac's can be used. Before macOS 12.2, a signal corrupts its mask registers."""
+    release = _sysctl_text("kern.osrelease").split(b".")[:2]
+    return bool(_sysctl("hw.optional.avx512f", 0)) and tuple(map(int, filter(None, release))) >= _MACOS_12_2
+
+
+def is_translated() -> bool:
+    """Whether this is an Intel process on Apple silicon, under Rosetta."""
+    return bool(_sysctl("sysctl.proc_translated", 0))
+
+
+def performance_cores(*, intel: bool) -> int:
     """How many cores are not efficiency cores. A virtual machine may have fewer than any real Mac."""
     cores = _sysctl("hw.physicalcpu", _M1_PERFORMANCE_CORES)
+    if intel and not is_translated():
+        return cores
     fastest = _sysctl("hw.perflevel0.physicalcpu", min(cores, _M1_PERFORMANCE_CORES))
     # On the M5 Pro, the fastest cores are named "Super", and the second level holds performance cores too.
     if _sysctl_text("hw.perflevel1.name") == b"Performance":

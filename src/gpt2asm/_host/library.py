@@ -12,7 +12,10 @@ from typing import Any
 
 import numpy as np
 
-PATH = Path(__file__).with_name("libgpt2asm.dylib" if sys.platform == "darwin" else "libgpt2asm.so")
+from gpt2asm._host import windows
+
+_SUFFIXES = {"darwin": ".dylib", "win32": ".dll"}
+PATH = Path(__file__).with_name("libgpt2asm" + _SUFFIXES.get(sys.platform, ".so"))
 
 _FIELD_TYPES = {
     "pointer": ctypes.c_void_p,
@@ -33,6 +36,7 @@ _PROTOTYPES = {
     "enabled_state": ctypes.CFUNCTYPE(ctypes.c_uint32),
 }
 _KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, *[ctypes.c_size_t] * 4)
+_MOST_ARGUMENTS = 6
 
 
 @functools.cache
@@ -57,7 +61,14 @@ def has(name: str) -> bool:
 @functools.cache
 def function(name: str) -> Any:
     """An exported function or kernel, to call from Python. Any that may take long releases the GIL."""
-    return _PROTOTYPES.get(name, _KERNEL)(address(name))
+    prototype: Any = _PROTOTYPES.get(name, _KERNEL)
+    if not windows.HERE:
+        return prototype(address(name))
+    # The library follows System V's calling convention, so each call goes through asm/x86_64/windows/entry.S.
+    padding = (0,) * (_MOST_ARGUMENTS - len(prototype._argtypes_))
+    kinds = ctypes.c_void_p, *prototype._argtypes_, *(ctypes.c_size_t for _ in padding)
+    enter, target = ctypes.CFUNCTYPE(prototype._restype_, *kinds)(address("enter_library")), address(name)
+    return lambda *arguments: enter(target, *arguments, *padding)
 
 
 def _described_fields() -> Iterator[tuple[str, str, str, int]]:

@@ -13,8 +13,15 @@ from gpt2asm._base.errors import InputError
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
+
+def after_fork(function: Callable[[], object]) -> None:
+    """Have a function run in each forked child, on a system that can fork."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=function)
+
+
 _forks: list[None] = []
-os.register_at_fork(after_in_child=functools.partial(_forks.append, None))
+after_fork(functools.partial(_forks.append, None))
 
 
 def this_process() -> tuple[int, int]:

@@ -11,10 +11,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gpt2asm._base.errors import OutOfMemoryError
+from gpt2asm._host import windows
 
 LANES = 16  # floats in a panel's width, keys in a page of the cache, and spare floats after a row
 GROUP = 64  # channels are padded to a multiple of this
 HUGE_PAGE = 1 << 21
+
+_PRIVATE = {} if windows.HERE else {"flags": mmap.MAP_PRIVATE}  # so that a forked child gets its own copy
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -27,7 +30,7 @@ def map_pages(size: int, *, huge: bool = False) -> mmap.mmap:
     huge = huge and size >= HUGE_PAGE // 4
     length = round_up(size, HUGE_PAGE) if huge else max(size, 1)  # Linux aligns only whole huge pages
     try:
-        pages = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)  # so that a forked child gets its own copy
+        pages = mmap.mmap(-1, length, **_PRIVATE)
     except (OSError, OverflowError) as error:
         raise OutOfMemoryError(f"out of memory: the system refused a buffer of {size:,} bytes") from error
     if huge:

@@ -10,12 +10,12 @@ import numpy as np
 
 from gpt2asm import _cache
 from gpt2asm._base.errors import FormatError
-from gpt2asm._base.files import unchanged
 from gpt2asm._base.weights import Floats, Norm
 from gpt2asm._engine import Backend, PackedModel, Runtime
 from gpt2asm._engine.recipe import FP32
 from gpt2asm._formats import Checkpoint
 from gpt2asm._formats.checkpoint import LazyWeights
+from gpt2asm._host.changes import unchanged
 from gpt2asm._prepare.calibration import CalibrationSet, digest, measure
 from gpt2asm._prepare.pack import AnyWeights, packed_tensors
 from gpt2asm._prepare.recipes import Moments, Tensors

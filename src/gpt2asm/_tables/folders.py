@@ -48,8 +48,8 @@ def shards(folder: Path, kind: str | None, is_written: Callable[[Path], bool], r
             raise InputError(f"{path} is in the input folder, and is also the output: {advice}")
     if skipped := sorted(set(files) - set(chosen)):
         more = f" and {len(skipped) - 1:,} more" if skipped[1:] else ""
-        hint(f"skipped {skipped[0]}{more}, by extension: name such files, or pass --input-format")
-    return [str(path) for path in chosen]
+        hint(f"skipped {skipped[0].as_posix()}{more}, by extension: name such files, or pass --input-format")
+    return [path.as_posix() for path in chosen]  # Rows name their files alike on every system.
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:

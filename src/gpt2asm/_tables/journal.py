@@ -10,9 +10,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gpt2asm._base.atomic import atomic_write
 from gpt2asm._base.errors import FormatError
 from gpt2asm._base.files import file_errors
+from gpt2asm._host.atomic import atomic_write
 from gpt2asm._model import Model
 from gpt2asm._tables.sinks import Mark
 from gpt2asm._tables.summary import Summary

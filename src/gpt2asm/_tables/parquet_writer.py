@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from gpt2asm._base.atomic import atomic_write
 from gpt2asm._base.errors import Error, FormatError
 from gpt2asm._base.files import file_errors
+from gpt2asm._host.atomic import atomic_write
 from gpt2asm._tables.parquet import require_pyarrow
 from gpt2asm._tables.readers import Record, Row
 from gpt2asm._tables.writers import Joined

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 
-FAULTS = (signal.SIGILL, signal.SIGBUS, signal.SIGSEGV)
+FAULTS = [number for number in signal.Signals if number.name in ("SIGILL", "SIGBUS", "SIGSEGV")]
 FIRST_STAGE, PASSED, WRONG = "set or clr", "passed", "wrong"
 
 Program = list[tuple[int, int]]  # each op, and its operand; asm/arm64/amx/amx.h has the encoding

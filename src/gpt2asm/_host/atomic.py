@@ -16,8 +16,13 @@ from typing import BinaryIO
 
 from gpt2asm._base.errors import FileError
 from gpt2asm._base.files import file_errors
+from gpt2asm._host import windows
+
+# Windows cannot replace a file that a process has mapped. So a file that others map needs spare names there.
+NAMES = 4 if windows.HERE else 1
 
 _DATA = "data"
+_PAUSES = (0.01, 0.05, 0.25, 1.0)  # seconds
 _NO_LOCK = (OSError, NotImplementedError)  # Another writer holds it, or the file system has no locks.
 _DAY = 24 * 60 * 60
 
@@ -38,7 +43,33 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-            (partial / _DATA).replace(path)
+        _rename(partial / _DATA, path)
+
+
+def can_replace(path: Path) -> bool:
+    """Whether `atomic_write` could replace a file. On Windows, the only way to tell is to remove it."""
+    try:
+        if windows.HERE:
+            path.unlink(missing_ok=True)
+    except PermissionError:
+        return False
+    return True
+
+
+def remove_lock(path: Path) -> None:
+    """Remove a lock's file while holding it. Windows refuses, but there filelock does so as it lets go."""
+    with suppress(OSError):
+        path.unlink()
+
+
+def _rename(source: Path, target: Path) -> None:
+    """On Windows, a virus scanner or an indexer may have either file open for a moment."""
+    for pause in _PAUSES if windows.HERE else ():
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    source.replace(target)
 
 
 def remove_leftovers(folder: Path) -> None:

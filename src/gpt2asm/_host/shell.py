@@ -1,0 +1,48 @@
+"""What a command gets from a Unix shell, and must see to itself on Windows: UTF-8, wildcards and more."""
+
+from __future__ import annotations
+
+import errno
+import glob
+import io
+import os
+import sys
+from collections.abc import Iterable
+from typing import TextIO
+
+from gpt2asm._host import windows
+
+
+def use_utf8() -> None:
+    """Have redirected output hold the same bytes as on Linux. A Windows console already takes any text."""
+    for stream in (sys.stdout, sys.stderr) if windows.HERE else ():
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+
+
+def is_typed(stream: TextIO | None) -> bool:
+    """Whether a person would have to type this input."""
+    return bool(stream and stream.isatty() and (not windows.HERE or windows.is_console(stream.fileno())))
+
+
+def expand_wildcards(names: Iterable[str]) -> list[str]:
+    """Put the files that match in place of each pattern. On Windows only * and ? make one, and [ is plain."""
+    expanded = []
+    for name in names:
+        is_pattern = windows.HERE and ("*" in name or "?" in name) and not os.path.lexists(name)
+        found = sorted(glob.glob(name.replace("[", "[[]"))) if is_pattern else []  # noqa: PTH207
+        expanded += found or [name]
+    return expanded
+
+
+def is_broken_pipe(error: BaseException | None) -> bool:
+    """Whether a write failed since a pipe has no reader. Windows calls that an invalid argument."""
+    if windows.HERE and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename is None and getattr(error, "winerror", None) is None
+    return isinstance(error, BrokenPipeError)
+
+
+def advice(error: BaseException | None) -> str:
+    """What to add to the message about a system's error. Windows says little when a file is in use."""
+    in_use = windows.HERE and isinstance(error, PermissionError)
+    return " (if another program has it open, such as Excel, close it there)" if in_use else ""
