@@ -1,5 +1,7 @@
 """The project's chores. `nox` runs lint, types and the tests; `nox --list` shows the rest."""
 
+import platform
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -14,6 +16,7 @@ nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "none"  # tools.cache keeps environments that concurrent runs can share
 
 LINUX = sys.platform == "linux"  # the cross builds and qemu need it
+X86_LINUX = LINUX and platform.machine() == "x86_64"  # Wine and the Intel Mac's library need it
 PROJECT = nox.project.load_toml("pyproject.toml")
 
 # The tests that the default run repeats at each end of the supported versions, as pytest's -k selects them.
@@ -22,6 +25,9 @@ QUICK_TESTS = {
     "oldest": "test_promises or test_hub or test_checkpoints or test_tokenizer or test_cache or test_pickle",
     "newest": "test_promises or test_interrupts or test_guest.py or test_pickle",
 }
+ON_EVERY_CORE = "-p", "xdist.plugin", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"
+QUICK_WINE_TESTS = "tests/windows", "tests/kernels", "tests/accuracy/test_same_bits.py"
+INTEL_MAC_TESTS = "tests/darwin", "tests/kernels", "tests/accuracy/test_same_bits.py"
 
 
 def group(name: str) -> tuple[str, ...]:
@@ -59,13 +65,20 @@ def gnu_as(session: nox.Session) -> None:
 def test_wheels(session: nox.Session) -> None:
     """Spoil the wheels in dist/ to test the inspection, and build again to compare the bytes."""
     python = environment("test-wheels", [*group("tools"), *group("test")]) / "python"
-    session.run(python, "-m", "pytest", "--confcutdir=tests/wheels", "tests/wheels", *session.posargs)
+    session.run(
+        python,
+        "-m",
+        "pytest",
+        "--confcutdir=tests/wheels",
+        "tests/wheels",
+        *(session.posargs or ON_EVERY_CORE),
+    )
 
 
 @nox.session(name="test-native")
 def test_native(session: nox.Session) -> None:
     """Test this machine's wheel on every backend that its CPU has. Arguments after -- go to pytest."""
-    run_tool(session, "native", *session.posargs)
+    run_tool(session, "native", *(session.posargs or ON_EVERY_CORE))
 
 
 @nox.session(name="test-versions", default=False)
@@ -87,6 +100,24 @@ def test_versions_quick(session: nox.Session, end: str) -> None:
 def test_qemu(session: nox.Session) -> None:
     """Test the arm64 wheel under qemu. Arguments after -- go to pytest."""
     run_tool(session, "emulate", "test", *session.posargs)
+
+
+@nox.session(name="test-intel-mac", default=X86_LINUX)
+def test_intel_mac(session: nox.Session) -> None:
+    """Test the Intel Mac's library natively, through a loader. Arguments after -- go to pytest."""
+    run_tool(session, "native", "--dylib", *(session.posargs or INTEL_MAC_TESTS))
+
+
+@nox.session(name="test-wine", default=False)
+def test_wine(session: nox.Session) -> None:
+    """Test the Windows wheel under Wine. Arguments after -- go to pytest."""
+    run_tool(session, "wine", "test", *session.posargs)
+
+
+@nox.session(name="test-wine-quick", default=X86_LINUX and bool(shutil.which("wine")))
+def test_wine_quick(session: nox.Session) -> None:
+    """Run the part of test-wine that depends most on Windows."""
+    run_tool(session, "wine", "test", "-m", "not real", *QUICK_WINE_TESTS, *session.posargs)
 
 
 @nox.session(name="test-sme2", default=False)
@@ -121,6 +152,12 @@ def fuzz(session: nox.Session) -> None:
 def run_qemu(session: nox.Session) -> None:
     """Run `gpt2asm ARGS`, or `python ARGS`, from the arm64 wheel under qemu."""
     run_tool(session, "emulate", "run", session.invoked_from, *session.posargs)
+
+
+@nox.session(name="run-wine", default=False)
+def run_wine(session: nox.Session) -> None:
+    """Run `gpt2asm ARGS`, or `python ARGS`, from the Windows wheel under Wine."""
+    run_tool(session, "wine", "run", session.invoked_from, *session.posargs)
 
 
 @nox.session(name="try-wheel", default=False)

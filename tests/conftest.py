@@ -7,15 +7,15 @@ from pathlib import Path
 import pytest
 
 import gpt2asm
-from darwin import loader
 from gpt2asm._engine import available_backends, choose_backend
 from gpt2asm._host import library
 from support import tiny
 
 if dylib := os.environ.get("GPT2A_TEST_DYLIB"):
+    from darwin import loader
+
     library.PATH = Path(dylib)
-    loaded_dylib = loader.Dylib(library.PATH)
-    library.address = lambda name: loaded_dylib.exports[f"gpt2asm_{name}"]
+    library.address = loader.Dylib(library.PATH).address
 
     @pytest.fixture(autouse=True)
     def darwins_rules():
@@ -32,7 +32,7 @@ def default_settings(tmp_path_factory):
         cache = tmp_path_factory.mktemp("cache")
         patch.setenv("GPT2A_CACHE", os.environ.get("GPT2A_TEST_CACHE", str(cache)))
         yield
-    shutil.rmtree(cache)  # pytest keeps its folders, and real weights are large
+    shutil.rmtree(cache, ignore_errors=True)  # pytest keeps its folders, and real weights are large
 
 
 @pytest.fixture

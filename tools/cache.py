@@ -3,7 +3,6 @@
 noxfile.py imports this module, so it needs only the standard library.
 """
 
-import fcntl
 import hashlib
 import os
 import platform
@@ -12,6 +11,9 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import IO
+
+SCRIPTS = "Scripts" if sys.platform == "win32" else "bin"  # the folder of an environment's programs
 
 
 def say(message: str) -> None:
@@ -28,6 +30,18 @@ def call(*command: str | Path) -> None:
         sys.exit(f"{result.stdout}{' '.join(map(str, command))} exited with status {result.returncode}")
 
 
+def _wait_for(lock: IO[str], name: str) -> None:
+    """Windows runs only the trial of a release, which has the machine to itself."""
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say(f"Waiting for another run to install {name}")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+
+
 def cached(name: str, recipe: Sequence[str], fill: Callable[[Path], None]) -> Path:
     """Return the folder for `recipe`, calling `fill` on it first unless an earlier run completed it.
 
@@ -39,11 +53,7 @@ def cached(name: str, recipe: Sequence[str], fill: Callable[[Path], None]) -> Pa
     complete = folder / ".complete"
     root.mkdir(parents=True, exist_ok=True)
     with folder.with_suffix(".lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            say(f"Waiting for another run to install {name}")
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        _wait_for(lock, name)
         if not complete.exists():
             say(f"Installing {name} into {folder}, once: {', '.join(recipe)}")
             shutil.rmtree(folder, ignore_errors=True)
@@ -54,10 +64,10 @@ def cached(name: str, recipe: Sequence[str], fill: Callable[[Path], None]) -> Pa
 
 
 def environment(name: str, requirements: Sequence[str], python: str | Path = sys.executable) -> Path:
-    """Return the `bin` folder of a virtual environment that holds `requirements`."""
+    """Return the folder of programs of a virtual environment that holds `requirements`."""
 
     def fill(folder: Path) -> None:
         call(python, "-m", "venv", folder)
-        call(folder / "bin/python", "-m", "pip", "install", *requirements)
+        call(folder / SCRIPTS / "python", "-m", "pip", "install", *requirements)
 
-    return cached(name, [os.path.realpath(python), *requirements], fill) / "bin"
+    return cached(name, [os.path.realpath(python), *requirements], fill) / SCRIPTS

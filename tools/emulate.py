@@ -11,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import zipfile
 from pathlib import Path
 
 from tools import ROOT, toolchain
@@ -19,7 +18,7 @@ from tools.cache import say
 from tools.targets import MACOS_ARM64, MANYLINUX_ARM64, WHEEL_TARGETS
 from tools.testing import PYTEST, install_wheel, leave_interrupts_to_children, requirements
 from tools.testlib import build_test_library
-from tools.wheels import build_wheel
+from tools.wheels import build_dylib, build_wheel
 
 SITE_PACKAGES = f"lib/{toolchain.PYTHON}/site-packages"
 NO_TESTS = 5  # pytest's exit status when it selects nothing
@@ -64,7 +63,7 @@ def install(wheel: Path, cpu: str) -> Path:
     folder = wheel.parent / cpu
     python = create_environment(folder, QEMU_CPUS.get(cpu, cpu))
     site = folder / SITE_PACKAGES
-    install_wheel(wheel, python, site)
+    install_wheel(wheel, str(python), site, python.parent)
     toolchain.byte_compile(site)
     return python.parent
 
@@ -95,12 +94,6 @@ def build_musl_wheels(folder: Path) -> dict[str, str]:
     return {"GPT2A_TEST_MUSL_WHEELS": str(folder), "GPT2A_TEST_QEMU": str(toolchain.qemu())}
 
 
-def build_dylib(folder: Path) -> dict[str, str]:
-    """Build the macOS wheel in `folder`, and return the variable that makes the tests load its library."""
-    with zipfile.ZipFile(build_wheel(MACOS_ARM64, ROOT, folder)) as archive:
-        return {"GPT2A_TEST_DYLIB": archive.extract("gpt2asm/_host/libgpt2asm.dylib", folder)}
-
-
 def test(wheel: Path, arguments: list[str]) -> int:
     """Run pytest on each CPU, a few at once, and return 0 if tests ran and all passed."""
     parser = argparse.ArgumentParser(add_help=False)
@@ -110,7 +103,7 @@ def test(wheel: Path, arguments: list[str]) -> int:
     shares = dict.fromkeys(chosen, "") or SHARES
     folder = wheel.parent
     variables = {**os.environ, **build_test_library(MANYLINUX_ARM64, folder), **build_musl_wheels(folder)}
-    extra_variables = {DYLIB: build_dylib(folder)} if DYLIB in shares else {}
+    extra_variables = {DYLIB: build_dylib(MACOS_ARM64, folder)} if DYLIB in shares else {}
     pythons = {cpu: install(wheel, cpu) / "python" for cpu in shares}
 
     leave_interrupts_to_children()

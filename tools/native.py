@@ -1,6 +1,8 @@
 """Build this machine's wheel and run the tests on it.
 
-python -m tools.native [--versions oldest|newest] [PYTEST ARGUMENTS]
+python -m tools.native [--versions oldest|newest] [--dylib] [PYTEST ARGUMENTS]
+
+With --dylib, on x86-64 Linux, the tests load the library of the wheel for Intel Macs.
 """
 
 import argparse
@@ -14,7 +16,7 @@ from pathlib import Path
 
 from tools import ROOT, toolchain
 from tools.cache import call, environment
-from tools.targets import LINUX_TARGETS, MACOS_ARM64
+from tools.targets import LINUX_TARGETS, MACOS_TARGETS, MACOS_X86_64
 from tools.testing import (
     PROJECT,
     PYTEST,
@@ -24,7 +26,7 @@ from tools.testing import (
     requirements,
 )
 from tools.testlib import build_test_library
-from tools.wheels import build_sdist, build_system_wheel, build_wheel
+from tools.wheels import build_dylib, build_sdist, build_system_wheel, build_wheel
 
 SITE_PACKAGES = "lib/python3.??/site-packages"
 
@@ -44,18 +46,19 @@ def install(wheel: Path, extras: Sequence[str] = (), versions: str | None = None
     (site,) = folder.glob(SITE_PACKAGES)
     (dependencies,) = environment("test", needs, python).parent.glob(SITE_PACKAGES)
     (site / "dependencies.pth").write_text(f"{dependencies}\n")
-    install_wheel(wheel, folder / "bin/python", site)
+    install_wheel(wheel, str(folder / "bin/python"), site, folder / "bin")
     return folder / "bin/python"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--versions", choices=PYTHONS)
+    parser.add_argument("--dylib", action="store_true")
     given, arguments = parser.parse_known_args()
     with tempfile.TemporaryDirectory(prefix="gpt2asm-") as scratch:
         folder = Path(scratch)
         if platform.system() == "Darwin":
-            target = MACOS_ARM64
+            target = MACOS_TARGETS[platform.machine()]
             wheel = build_system_wheel(ROOT, folder)
         else:
             target = LINUX_TARGETS[platform.machine()]
@@ -63,6 +66,7 @@ def main() -> int:
         variables = {
             **os.environ,
             **build_test_library(target, folder),
+            **(build_dylib(MACOS_X86_64, folder) if given.dylib else {}),
             "GPT2A_TEST_WHEEL": str(wheel),
             "GPT2A_TEST_SDIST": str(build_sdist(folder)),
         }

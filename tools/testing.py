@@ -4,6 +4,7 @@ import re
 import signal
 import sys
 from pathlib import Path
+from typing import Literal
 
 import installer
 import tomli
@@ -15,6 +16,8 @@ from tools import ROOT
 # A signal's handler would never run while the assembly hangs, so a thread keeps the time.
 TIMEOUT = ("-p", "pytest_timeout", "--timeout=600", "--timeout-method=thread")
 PYTEST = ("-m", "pytest", *TIMEOUT, "-p", "tools.skip_summary", "-rfE")
+
+LauncherKind = Literal["posix", "win-amd64"]
 
 PROJECT = tomli.loads((ROOT / "pyproject.toml").read_text())
 
@@ -35,11 +38,11 @@ def requirements(*, lowest: bool = False) -> list[str]:
     return [*needs, *PROJECT["dependency-groups"]["test"]]
 
 
-def install_wheel(wheel: Path, python: Path, site: Path) -> None:
-    """Put the package in `site`, and its command beside `python`."""
-    scheme = {"purelib": str(site), "platlib": str(site), "scripts": str(python.parent)}
+def install_wheel(wheel: Path, python: str, site: Path, scripts: Path, kind: LauncherKind = "posix") -> None:
+    """Put the package in `site`, and in `scripts` a command that runs it with `python`."""
+    scheme = {"purelib": str(site), "platlib": str(site), "scripts": str(scripts)}
     with WheelFile.open(wheel) as source:
-        installer.install(source, SchemeDictionaryDestination(scheme, str(python), "posix"), {})
+        installer.install(source, SchemeDictionaryDestination(scheme, python, kind), {})
 
 
 def leave_interrupts_to_children() -> None:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import rattler
 from rattler.exceptions import SolverError
@@ -23,9 +24,17 @@ SYSROOT = "aarch64-conda-linux-gnu/sysroot"
 def conda_install(prefix: Path, specs: Sequence[str], subdir: rattler.Subdir | None = None) -> None:
     """Install conda packages into `prefix`, for this machine unless `subdir` names another."""
     subdir = subdir or rattler.Subdir.current()
-    host = rattler.VirtualPackage.detect()
+    host: list[Any] = (
+        [_virtual("__win", "10")] if str(subdir).startswith("win") else rattler.VirtualPackage.detect()
+    )
     solving = rattler.solve(["conda-forge"], specs, platforms=[subdir, "noarch"], virtual_packages=host)
     _install(asyncio.run(solving), prefix, subdir)
+
+
+def _virtual(name: str, version: str) -> rattler.GenericVirtualPackage:
+    return rattler.GenericVirtualPackage(
+        rattler.PackageName(name), rattler.Version(version), BuildString("0")
+    )
 
 
 def _install(records: list[rattler.RepoDataRecord], prefix: Path, subdir: rattler.Subdir) -> None:
@@ -38,10 +47,7 @@ def find_llvm(subdir: rattler.Subdir) -> list[rattler.RepoDataRecord]:
     If conda-forge skipped the pinned release for that host, the next patch release stands in.
     """
     specs = [pin.replace("==", "~=") for pin in LLVM]
-    host = [
-        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), BuildString("0"))
-        for name, version in {"__unix": "0", "__linux": "4.18", "__glibc": f"2.{GLIBC_MINOR}"}.items()
-    ]
+    host = [_virtual("__unix", "0"), _virtual("__linux", "4.18"), _virtual("__glibc", f"2.{GLIBC_MINOR}")]
     solving = rattler.solve(
         ["conda-forge"], specs, platforms=[subdir, "noarch"], virtual_packages=host, strategy="lowest-direct"
     )

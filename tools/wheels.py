@@ -5,6 +5,7 @@ and inspect them.
 import shutil
 import sys
 import tempfile
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,6 +29,12 @@ def build_wheel(target: Target, source: Path, folder: Path) -> Path:
     call(*BUILD, "--wheel", "-o", folder, *(f"-C{key}={value}" for key, value in settings.items()), source)
     (wheel,) = folder.glob(f"*-{target.tag}.whl")
     return wheel
+
+
+def build_dylib(target: Target, folder: Path) -> dict[str, str]:
+    """Build a macOS wheel in `folder`, and return the variable that makes the tests load its library."""
+    with zipfile.ZipFile(build_wheel(target, ROOT, folder)) as archive:
+        return {"GPT2A_TEST_DYLIB": archive.extract(target.library, folder)}
 
 
 def build_system_wheel(source: Path, folder: Path) -> Path:

@@ -93,6 +93,8 @@ jobs:
           - { tag: musllinux_1_2_x86_64, runner: ubuntu-24.04 }
           - { tag: musllinux_1_2_aarch64, runner: ubuntu-24.04-arm }
           - { tag: macosx_11_0_arm64, runner: macos-15 }
+          - { tag: macosx_11_0_x86_64, runner: macos-15-intel }
+          - { tag: win_amd64, runner: windows-2025 }
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 60
     permissions:
@@ -106,6 +108,7 @@ jobs:
           name: release
           path: dist/
       - run: pipx run "$NOX" -s try-wheel -- dist/*-"$TAG".whl
+        shell: bash
         env:
           TAG: ${{ matrix.tag }}
 

@@ -15,6 +15,7 @@ import gpt2asm
 from gpt2asm._base import arguments
 from gpt2asm._base.limits import DIMENSIONS, LONGEST_TEXT
 from support import reference, tiny
+from support.systems import needs_fifos
 
 hypothesis = pytest.importorskip("hypothesis")
 st = hypothesis.strategies
@@ -284,7 +285,7 @@ COMMANDS = [
     "cache",
     "generate -m {model} -n 2",
     "score -m {model} --text a",
-    "score -m {model} --text a -o /dev/stdout",
+    pytest.param("score -m {model} --text a -o /dev/stdout", marks=needs_fifos),
     "eval -m {model} {folder}/tokens.bin",
     "convert {model} {folder}/out.bin",
 ]

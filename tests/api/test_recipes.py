@@ -142,7 +142,7 @@ def test_filtering(recipe, model):
     by_perplexity = sorted("abcdefghijklmnopqrstuvwxyz", key=lambda text: model.score(text).perplexity)
     lines = [json.dumps({"text": text}) + "\n" for text in (by_perplexity[-1], "", by_perplexity[0])]
     Path("shards").mkdir()
-    Path("shards/a.jsonl").write_text("".join(lines + ["{\n"] * 7 + lines[2:]))
+    Path("shards/a.jsonl").write_text("".join(lines + ["{\n"] * 7 + lines[2:]), newline="")
     recipe()
     assert gzip.decompress(Path("kept.jsonl.gz").read_bytes()).decode() == lines[2] * 2
     worst, best = (json.loads(row)["perplexity"] for row in Path("sample.jsonl").read_text().splitlines())

@@ -16,6 +16,7 @@ from gpt2asm._generation.prefixes import lay_out
 from gpt2asm._generation.sampling import Sampling
 from support import tiny
 from support.guest import holds_in_a_child
+from support.systems import WINDOWS
 
 STEADY = settings(deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
 STARTS = [[(7 * n + 3 * start) % 299 for n in range(64)] for start in range(3)]
@@ -133,7 +134,7 @@ def test_after_ctrl_c_in_any_pass_and_after_a_fork(quick, afresh, monkeypatch):
             patch.setattr(Runtime, "run", interrupted)
             quick.generate(prompts[1], **options)
         assert as_wanted()
-    assert holds_in_a_child(as_wanted)
+    assert WINDOWS or holds_in_a_child(as_wanted)
     assert as_wanted()
 
 

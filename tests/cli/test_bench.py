@@ -20,6 +20,7 @@ from gpt2asm._bench.runner import GREEDY, Ours, Sampler
 from gpt2asm._cli import main
 from gpt2asm._engine.recycler import Recycler
 from gpt2asm._generation.prefixes import Trail
+from support.systems import needs_signals
 from tools.bench import options, ratios, worker
 from tools.bench.peers import stepper
 from tools.bench.results import Results, tables
@@ -317,13 +318,14 @@ def test_bad_options_are_refused_before_anything_is_built(arguments, message):
         options.parse(arguments.split())
 
 
+@needs_signals
 @pytest.mark.portable
 @pytest.mark.parametrize(
     ("start", "message"),
     [
         (partial(int, "x"), "Peer failed with ValueError: invalid literal"),
         (partial(os._exit, 3), "Peer ended with status 3"),
-        (partial(signal.raise_signal, signal.SIGKILL), "Peer ended with SIGKILL"),
+        (partial(signal.raise_signal, 9), "Peer ended with SIGKILL"),
     ],
 )
 def test_a_peer_that_dies_is_named(start, message):

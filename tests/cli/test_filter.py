@@ -5,6 +5,7 @@ import decimal
 import json
 import math
 import random
+from pathlib import Path
 
 import pytest
 
@@ -212,7 +213,7 @@ def test_a_later_shard_that_the_output_cannot_hold_is_refused_before_any_work(in
 def test_a_rejected_file_that_cannot_be_written_leaves_the_output_alone(invoke, rejected):
     save("in/a.jsonl", b'{"text": "a"}\n')
     save("old.jsonl", b"old\n")
-    assert f"cannot write {rejected}" in invoke(f"filter in -o old.jsonl --rejected {rejected}", 1).err
+    assert f"cannot write {Path(rejected)}" in invoke(f"filter in -o old.jsonl --rejected {rejected}", 1).err
     assert content("old.jsonl") == b"old\n"
 
 

@@ -2,7 +2,6 @@
 
 import lzma
 import os
-import resource
 import subprocess
 import sys
 import time
@@ -14,6 +13,7 @@ import pytest
 from gpt2asm._tables.compression import module
 from gpt2asm._tables.readers import Layout, read
 from gpt2asm._tables.source import Source
+from support.systems import WINDOWS, resource
 
 pytestmark = pytest.mark.portable
 SECONDS, ADDRESS_SPACE = 2, 10**9
@@ -34,7 +34,9 @@ def refusal(path, checkpoint):
     command = [sys.executable, "-m", "gpt2asm", "score", path, "-m", checkpoint, "--threads=1"]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # each thread reserves address space
     began = time.perf_counter()
-    run = subprocess.run(command, env=environment, preexec_fn=cap, capture_output=True, text=True)
+    run = subprocess.run(
+        command, env=environment, preexec_fn=None if WINDOWS else cap, capture_output=True, text=True
+    )
     print(f"{path.name}: {(seconds := time.perf_counter() - began):.2f} s")
     assert (run.returncode, run.stderr.count("\n")) == (1, 1), run.stderr
     assert seconds < 10 * SECONDS

@@ -11,6 +11,7 @@ import pytest
 from gpt2asm._tables import bursts
 from gpt2asm._tables.readers import Record
 from gpt2asm._tables.source import Source
+from support.systems import WINDOWS, needs_signals
 
 pytestmark = pytest.mark.portable
 
@@ -24,7 +25,7 @@ def start(checkpoint):
         line = [sys.executable, "-m", "gpt2asm", "score", "-m", checkpoint, "--threads=1", *options]
         restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731  # a parent may ignore it
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        process = subprocess.Popen(line, bufsize=0, preexec_fn=restore, **pipes)
+        process = subprocess.Popen(line, bufsize=0, preexec_fn=None if WINDOWS else restore, **pipes)
         started.append(timer := threading.Timer(60, process.kill))
         timer.start()
         return process
@@ -58,7 +59,7 @@ def test_each_row_is_answered_before_the_next_is_sent(start, kind, header, row, 
         assert (process.stderr.read().count(b"--separator"), process.wait()) == (1, 0)
 
 
-@pytest.mark.parametrize("status", [1, 130])
+@pytest.mark.parametrize("status", [1, pytest.param(130, marks=needs_signals)])
 def test_a_run_ends_cleanly_while_its_pipe_is_open(start, status):
     with start("--input-format=jsonl") as process:
         answer(process, b'{"text": "xyzzy"}\n', b"xyzzy")

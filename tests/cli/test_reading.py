@@ -15,6 +15,7 @@ from gpt2asm._cli.inputs import open_inputs
 from gpt2asm._tables import objects, source
 from gpt2asm._tables.compression import module
 from gpt2asm._tables.readers import BadRow, Layout, read
+from support.systems import WINDOWS
 
 pytestmark = pytest.mark.portable
 compressions = pytest.mark.parametrize("kind", ["gz", "bz2", "xz", "zst"])
@@ -182,7 +183,8 @@ def test_a_folder_gives_its_shards_in_order():
         "no.jsonl",
     ):
         save(f"d/{name}", A)
-    Path("d/a/loop").symlink_to("..")
+    if not WINDOWS:
+        Path("d/a/loop").symlink_to("..")
     outputs = {"output": Path("d/out.jsonl"), "rejected": Path("d/no.jsonl")}
     options = Namespace(text=None, files=["d"], encoding="utf-8", resume=True, **outputs)
     with pytest.warns(UserWarning, match="skipped d/e.txt, by") as said:

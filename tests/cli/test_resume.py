@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import resource
 import shutil
 import signal
 import subprocess
@@ -20,6 +19,7 @@ from gpt2asm._cli import run as runs
 from support import tiny
 from support.compressed import COMPRESSIONS, content, save
 from support.guest import holds_in_a_child
+from support.systems import link, needs_fork, needs_limits, needs_sh, resource
 
 pytestmark = pytest.mark.portable
 
@@ -62,6 +62,7 @@ def unbroken(invoke, line, names):
     return wanted, report, seconds
 
 
+@needs_fork
 @pytest.mark.parametrize("ending", COMPRESSIONS)
 @pytest.mark.parametrize("form", ["jsonl", "csv", "tsv"])
 def test_after_kills_at_random_moments(invoke, checkpoint, form, ending):
@@ -87,6 +88,7 @@ def test_after_kills_at_random_moments(invoke, checkpoint, form, ending):
             path.unlink()
 
 
+@needs_limits
 @pytest.mark.parametrize("ending", COMPRESSIONS)
 @pytest.mark.parametrize("form", ["jsonl", "csv", "tsv"])
 def test_after_a_full_disk(invoke, checkpoint, form, ending):
@@ -211,7 +213,7 @@ def test_input_with_no_rows_replaces_no_rows(invoke, name):
 )
 def test_no_output_replaces_a_file_of_the_model(checkpoint, line, capsys):
     shutil.copytree(checkpoint.parent, "model")
-    Path("link").symlink_to("model/gpt2_tokenizer.bin")
+    link(Path("link"), "model/gpt2_tokenizer.bin")
     for target in f"model/{checkpoint.name}", "link":
         before = content(target)
         assert main([*line.split(), target, "-m", f"model/{checkpoint.name}"]) == 1
@@ -233,6 +235,7 @@ def shell(checkpoint, line, **options):
     return done.returncode, done.stdout, done.stderr
 
 
+@needs_sh
 @pytest.mark.parametrize("line", ["score --text a", "generate -n 1"])
 def test_a_closed_standard_output_is_one_line_of_error(checkpoint, line):
     assert shell(checkpoint, f"{line} >&-") == (
@@ -242,6 +245,7 @@ def test_a_closed_standard_output_is_one_line_of_error(checkpoint, line):
     )
 
 
+@needs_sh
 @pytest.mark.parametrize("stderr", ["2>&-", "2</dev/null"])
 def test_a_closed_standard_error_changes_no_result_or_status(checkpoint, stderr):
     status, out, _ = shell(checkpoint, f"score --text a --format jsonl {stderr}")
@@ -252,6 +256,7 @@ def test_a_closed_standard_error_changes_no_result_or_status(checkpoint, stderr)
     assert shell(checkpoint, f"score --absent {stderr}")[:2] == (2, "")
 
 
+@needs_limits
 @pytest.mark.parametrize("unbuffered", ["", "1"])
 def test_a_full_disk_behind_standard_output_leaves_whole_rows(invoke, checkpoint, monkeypatch, unbuffered):
     monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)

@@ -1,19 +1,21 @@
-"""Map the macOS library into an arm64 Linux process, as dyld would. llvm-objdump reads the file.
+"""Map a macOS library into a Linux process with the same CPU, as dyld would. llvm-objdump reads the file.
 
-Its imports are bound to tests/native/arm64/darwin.c, and calls pass through darwin_gates.S both ways.
+Its imports are bound to tests/native/darwin.c, and calls pass through darwin_gates.S both ways.
 """
 
 import ctypes
 import itertools
 import mmap
+import platform
 import re
 import subprocess
 from pathlib import Path
 
 from kernels import native
 
-PAGE = 16384
-GATE_BYTES, GATES = 8, 256
+INTEL = platform.machine() == "x86_64"
+PAGE = 4096 if INTEL else 16384
+GATE_BYTES, GATES = 16, 256
 PROTECTIONS = {"r": mmap.PROT_READ, "w": mmap.PROT_WRITE, "x": mmap.PROT_EXEC, "-": 0}
 
 _gate_numbers = itertools.count()
@@ -58,6 +60,12 @@ class Dylib:
             address = self.base + int(place, 0)
             self.exports[name] = gate("entrances", address) if int(place, 0) in code else address
 
+    def address(self, name):
+        """What `library.address` gives."""
+        if (found := self.exports.get(f"gpt2asm_{name}")) is None:
+            raise ValueError(f"undefined symbol: {name}")
+        return found
+
     def _dump(self, *options):
         objdump = Path(native.from_environment("GPT2A_TEST_LLVM"), "llvm-objdump")
         return subprocess.check_output([objdump, "--macho", *options, self._path], text=True)
@@ -70,7 +78,7 @@ class Dylib:
         data = self._path.read_bytes()
         for segment in segments:
             place, offset, count = (int(segment[key], 0) for key in ("vmaddr", "fileoff", "filesize"))
-            assert place % PAGE == offset % PAGE == 0, f"{segment['segname']} is not on a 16K page"
+            assert place % PAGE == offset % PAGE == 0, f"{segment['segname']} is not on a page"
             ctypes.memmove(self.base + place, data[offset : offset + count], count)
 
     def _slots(self, *tables):

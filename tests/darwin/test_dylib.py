@@ -3,6 +3,7 @@
 import ctypes
 import os
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -11,15 +12,19 @@ import pytest
 
 import gpt2asm
 from accuracy import test_same_bits
+from gpt2asm._engine import choose_backend
 from gpt2asm._engine.pool import Pool
 from gpt2asm._host import darwin, library
 from kernels.native import from_environment
 from support import tiny
 
-from .loader import gate, symbol, take_fault
+if sys.platform != "linux":
+    pytest.skip("the loader needs Linux", allow_module_level=True)
+
+from .loader import INTEL, gate, symbol, take_fault
 
 pytestmark = pytest.mark.skipif(
-    "GPT2A_TEST_DYLIB" not in os.environ, reason="only for the run of the macOS library under qemu"
+    "GPT2A_TEST_DYLIB" not in os.environ, reason="only for the run of a macOS library through the loader"
 )
 
 SIZES = {"mutex": 64, "cond": 48}
@@ -51,7 +56,7 @@ def test_a_model_has_the_linux_librarys_bits_without_that_library(threads, backe
 
 
 def test_constants_cannot_be_written():
-    assert protection(library.address("tiles_f32_neon")) == "r--"
+    assert protection(library.address(choose_backend().tiles["f32"])) == "r--"
     assert protection(library.address("layout")).startswith("r-")
 
 
@@ -143,8 +148,7 @@ def test_a_leader_offers_its_core_to_a_stalled_worker_and_in_the_end_sleeps():
     [
         ("behave", None),
         ("misalign", "the stack is not aligned to 16 bytes"),
-        ("spoil_x18_first", "x18 was changed"),
-        ("spoil_x18_last", "x18 was changed"),
+        *((f"spoil_x18_{when}", "x18 was changed") for when in ("first", "last") if not INTEL),
     ],
 )
 def test_the_gates_check_the_calling_convention(caller, fault):

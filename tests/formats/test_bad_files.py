@@ -5,7 +5,6 @@ import json
 import mmap
 import os
 import re
-import resource
 import struct
 import subprocess
 import sys
@@ -21,6 +20,7 @@ from gpt2asm._formats import open_checkpoint
 from gpt2asm._host.memory import allocate
 from support import torch_files
 from support.samples import COMPRESSIONS, SAMPLES, WEIGHTS, create
+from support.systems import WINDOWS, needs_fifos, needs_holes, resource
 
 pytestmark = pytest.mark.portable
 
@@ -81,6 +81,9 @@ def grow(path):
 def as_pipe(path):
     path.unlink()
     os.mkfifo(path)
+
+
+ONLY_POSIX = {grow: needs_holes, as_pipe: needs_fifos}
 
 
 def cases():
@@ -167,6 +170,8 @@ def try_all(folder):
     if sys.platform == "linux":  # macOS does not enforce it
         resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE))
     for number, (case, (name, spoil, _)) in enumerate(CASES.items()):
+        if spoil in ONLY_POSIX and WINDOWS:
+            continue
         path = create(name, folder / str(number))
         SAMPLES[name].read(path)
         spoil(path)
@@ -176,8 +181,10 @@ def try_all(folder):
         except Exception as raised:
             error = raised
         seconds, message = time.perf_counter() - began, str(error).replace(str(path.parent), "FOLDER")
+        message = message.replace(f"FOLDER{os.sep}", "FOLDER/")
         yield case, (isinstance(error, gpt2asm.Error), message, seconds)
-        path.unlink()
+        if spoil in ONLY_POSIX:
+            path.unlink()
 
 
 @pytest.fixture(scope="module")
@@ -191,7 +198,9 @@ def outcomes(tmp_path_factory):
     return found
 
 
-@pytest.mark.parametrize("case", sorted(CASES))
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=ONLY_POSIX.get(CASES[case][1], ())) for case in sorted(CASES)]
+)
 def test_a_bad_file_is_refused(outcomes, case):
     (name, _, cause), (ours, message, seconds) = CASES[case], outcomes[case]
     assert ours, message
@@ -205,7 +214,15 @@ def test_a_bad_file_is_refused(outcomes, case):
 
 
 @pytest.mark.parametrize(
-    "spoil", [holding(LFS), holding(HTML), holding(PNG), holding(b""), edit(halve), grow]
+    "spoil",
+    [
+        holding(LFS),
+        holding(HTML),
+        holding(PNG),
+        holding(b""),
+        edit(halve),
+        pytest.param(grow, marks=needs_holes),
+    ],
 )
 def test_a_bad_generation_config_is_a_warning(tmp_path, spoil):
     path = create("generation config", tmp_path / "model")

@@ -4,7 +4,6 @@ import dataclasses
 import errno
 import hashlib
 import os
-import signal
 import subprocess
 import sys
 
@@ -13,6 +12,7 @@ import pytest
 from gpt2asm._base.errors import FileError, FormatError, InputError
 from gpt2asm._formats import conversion, convert
 from support import tiny
+from support.systems import WINDOWS, link, needs_links
 
 pytestmark = pytest.mark.portable
 
@@ -58,10 +58,10 @@ def test_without_a_tokenizer(tmp_path, source):
     ("out", "error"),
     [
         ("source/model.safetensors", InputError),
-        ("link/config.json", InputError),
+        pytest.param("link/config.json", InputError, marks=needs_links),
         ("symbolic.bin", InputError),
         ("hard.bin", InputError),
-        ("link/merges.txt", InputError),
+        pytest.param("link/merges.txt", InputError, marks=needs_links),
         ("gpt2_tokenizer.bin", InputError),
         ("other/out.bin", FileError),
         ("absent/out.bin", FileError),
@@ -69,8 +69,9 @@ def test_without_a_tokenizer(tmp_path, source):
     ],
 )
 def test_no_other_file_is_harmed(tmp_path, source, out, error):
-    (tmp_path / "link").symlink_to(source)
-    (tmp_path / "symbolic.bin").symlink_to(source / "model.safetensors")
+    if out.startswith("link"):
+        (tmp_path / "link").symlink_to(source)
+    link(tmp_path / "symbolic.bin", source / "model.safetensors")
     os.link(source / "model.safetensors", tmp_path / "hard.bin")
     (source / "merges.txt").write_text("#version: 0.2")
     (tmp_path / "other").mkdir()
@@ -98,7 +99,7 @@ conversion.write_llmc = lambda file, weights: (file.write(bytes(1 << 20)), os.ki
 conversion.convert(sys.argv[1], pathlib.Path(sys.argv[2]))
 """
     (out := tmp_path / "out.bin").write_bytes(b"old")
-    assert subprocess.run([sys.executable, "-c", script, source, out]).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", script, source, out]).returncode == (9 if WINDOWS else -9)
     [leftover] = tmp_path.glob("*.partial")
     assert out.read_bytes() == b"old"
     convert(source, out)

@@ -12,6 +12,7 @@ from huggingface_hub import constants, errors
 from gpt2asm._base.errors import FileError, FormatError
 from gpt2asm._formats import hub, open_checkpoint
 from support import kinds, tiny, trainers
+from support.systems import WINDOWS, link
 
 pytestmark = pytest.mark.portable
 
@@ -38,9 +39,8 @@ def downloads(tmp_path, monkeypatch):
         data = (remote / filename).read_bytes()
         blob = cache / "blobs" / hashlib.sha256(data).hexdigest()
         blob.write_bytes(data)
-        link = cache / "snapshots" / COMMIT / filename
-        link.symlink_to(blob)
-        return str(link)
+        link(path := cache / "snapshots" / COMMIT / filename, blob)
+        return str(path)
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache.parent))
@@ -48,10 +48,16 @@ def downloads(tmp_path, monkeypatch):
     return asked
 
 
+def is_known_by(name, identity):
+    """A cache that has no symbolic links does not say what a file's hash is, so its size and times serve."""
+    data = Path("remote", name).read_bytes()
+    return (f"{len(data)}-" if WINDOWS else hashlib.sha256(data).hexdigest()) in identity
+
+
 def test_only_what_is_needed_is_downloaded_once(downloads):
     checkpoint = open_checkpoint("owner/model")
     assert downloads == ["config.json", "model.safetensors", "generation_config.json"]
-    assert hashlib.sha256(Path("remote/model.safetensors").read_bytes()).hexdigest() in checkpoint.identity
+    assert is_known_by("model.safetensors", checkpoint.identity)
     assert checkpoint.tokenizer.path is None
     downloads.clear()
     assert open_checkpoint("owner/model").tokenizer.path is None
@@ -64,7 +70,7 @@ def test_shards_are_downloaded_and_other_weights_are_not(downloads):
     before = open_checkpoint("owner/model").identity
     shards = ["0-model.safetensors", "1-model.safetensors"]
     assert downloads[:-1] == ["config.json", "model.safetensors", "model.safetensors.index.json", *shards]
-    assert all(hashlib.sha256(Path("remote", name).read_bytes()).hexdigest() in before for name in shards)
+    assert all(is_known_by(name, before) for name in shards)
 
 
 def test_a_model_with_only_pytorch_weights(downloads):

@@ -17,6 +17,7 @@ from gpt2asm._formats import open_checkpoint
 from gpt2asm._formats.tokenizer import open_tokenizer
 from gpt2asm._formats.tokenizer.byte_bpe import LETTERS
 from support import kinds, tiny
+from support.systems import link
 
 pytestmark = pytest.mark.portable
 
@@ -76,7 +77,7 @@ class Hub:
         data = (self.remote / name).read_bytes()
         blob = Path("blobs", hashlib.sha256(data).hexdigest())
         (self.cache / blob).write_bytes(data)
-        (self.snapshot / name).symlink_to("../.." / blob)
+        link(self.snapshot / name, "../.." / blob)
         return self.snapshot / name
 
 

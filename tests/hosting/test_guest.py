@@ -18,6 +18,7 @@ from gpt2asm._engine import pool
 from gpt2asm._formats.tokenizer.byte_bpe import ByteBPE
 from support import tiny
 from support.guest import IDS, holds_in_a_child, outcome, outcomes, run_script
+from support.systems import needs_fork, needs_signals
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's /proc")
 
@@ -58,6 +59,7 @@ def held_elsewhere(hold):
         call.result()
 
 
+@needs_fork
 @pytest.mark.one_cpu
 def test_a_fork_in_mid_call_leaves_both_sides_working(shared):
     wanted, whole = outcome(shared, 0), list(shared.stream("a", seed=1, max_tokens=5))
@@ -89,6 +91,7 @@ def test_a_child_and_a_grandchild_get_workers_of_their_own(shared):
     assert holds_in_a_child(lambda: works() and holds_in_a_child(works))
 
 
+@needs_fork
 @pytest.mark.portable
 def test_a_fork_during_the_tokenizers_first_use(shared):
     def hold(wait):
@@ -154,6 +157,7 @@ def test_re_entry_is_an_error_that_harms_nothing(shared, use):
     assert outcomes(shared) == wanted
 
 
+@needs_signals
 @pytest.mark.portable
 def test_ctrl_c_interrupts_a_long_pass(tmp_path):
     weights = tiny.random_weights(context_length=4096, n_embd=128, n_head=32, n_layer=4)

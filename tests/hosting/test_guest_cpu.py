@@ -1,7 +1,6 @@
 """What a model takes of the processor, and what the processor's floating-point mode does to it."""
 
 import os
-import platform
 import sys
 import time
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from gpt2asm._host import cgroups, cpu, library
 from support.guest import outcomes, run_script
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux")
-X86 = platform.machine() == "x86_64"
+X86 = "avx2" in cpu.features()
 MODES = {"up": 0x4000, "down": 0x2000, "flush": 0x8040} if X86 else {"up": 1 << 22, "flush": 1 << 24}
 
 

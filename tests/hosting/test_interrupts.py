@@ -8,10 +8,12 @@ import pytest
 import gpt2asm
 from gpt2asm._host.locks import Turns
 from support.guest import outcome
+from support.systems import needs_signals
 
 # Python reports and drops an interrupt that lands in a finaliser.
 pytestmark = [
     pytest.mark.portable,
+    needs_signals,
     pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning"),
 ]
 

@@ -9,7 +9,7 @@ import os
 import numpy as np
 import pytest
 
-from gpt2asm._host import library
+from gpt2asm._host import library, memory, windows
 
 SPOILT = {1: "a general register", 2: "a vector register", 4: "the stack pointer", 8: "the control register"}
 
@@ -25,7 +25,7 @@ def load():
 
 def call_address(address, arguments, *, odd_mode=False):
     """Call through the shim of tests/native/shim.h, and return the function's result."""
-    registers = (ctypes.c_uint64 * 6)(*arguments)
+    registers = (ctypes.c_uint64 * 7)(*arguments)
     flags = load().gpt2asm_checked_call(ctypes.c_void_p(address), registers, ctypes.c_uint64(odd_mode))
     if flags:
         raise AssertionError("spoilt " + " and ".join(what for flag, what in SPOILT.items() if flags & flag))
@@ -33,6 +33,8 @@ def call_address(address, arguments, *, odd_mode=False):
 
 
 def checked_call(name, arguments, *, odd_mode=False):
+    if windows.HERE:
+        name, arguments = "enter_library", [library.address(name), *arguments]
     return call_address(library.address(name), arguments, odd_mode=odd_mode)
 
 
@@ -42,15 +44,25 @@ def mprotect():
     return prototype(("mprotect", ctypes.CDLL(None)))
 
 
+def forbid(address, size):
+    if windows.HERE:
+        no_access, before = 1, ctypes.byref(ctypes.c_uint32())
+        assert windows.kernel32().VirtualProtect(
+            ctypes.c_void_p(address), ctypes.c_size_t(size), no_access, before
+        )
+    else:
+        assert mprotect()(address, size, 0) == 0
+
+
 def guarded(shape, dtype, *, end):
     """An array whose "start" or "end" touches a page that can be neither read nor written."""
     count, page = math.prod(shape), mmap.PAGESIZE
     size = count * np.dtype(dtype).itemsize
     inside = size + -size % page
-    pages = mmap.mmap(-1, page + inside + page, flags=mmap.MAP_PRIVATE)
+    pages = memory.map_pages(page + inside + page)
     base = ctypes.addressof(ctypes.c_char.from_buffer(pages))
     for guard in base, base + page + inside:
-        assert mprotect()(guard, page, 0) == 0
+        forbid(guard, page)
     offset = page + {"start": 0, "end": inside - size}[end]
     return np.frombuffer(pages, dtype, count, offset).reshape(shape)
 

@@ -3,7 +3,6 @@
 import ctypes
 import faulthandler
 import os
-import resource
 import signal
 
 import numpy as np
@@ -11,6 +10,8 @@ import pytest
 
 from gpt2asm._check import cases
 from gpt2asm._check.rig import Rig, StrayWriteError
+from gpt2asm._host import library
+from support.systems import WINDOWS
 
 from . import native
 from .compare import same_bits, within
@@ -18,12 +19,16 @@ from .compare import same_bits, within
 STORE = cases.Output("store", 2, 20)
 
 
-def shifted(columns):
+def library_call(name, arguments):
+    library.function(name)(*arguments)
+
+
+def shifted(columns, caller=native.checked_call):
     """A caller that moves the kernel's block sideways."""
 
     def call(name, arguments):
         *rest, column, count = arguments
-        native.checked_call(name, [*rest, column + columns, count])
+        caller(name, [*rest, column + columns, count])
 
     return call
 
@@ -42,6 +47,14 @@ def test_the_shim_names_each_broken_rule():
 @pytest.mark.parametrize(("end", "columns"), [("end", 1), ("start", -2 * 84 - 64 - 1)])
 def test_one_float_beyond_a_buffer_faults(backend, end, columns):
     native.load()
+    if WINDOWS:
+        faulthandler.disable()
+        with pytest.raises(OSError, match="access violation"):
+            STORE.run(Rig(backend, native.ALLOCATORS[end], shifted(columns, library_call)))
+        faulthandler.enable(2)
+        return
+    import resource
+
     if not (child := os.fork()):
         try:
             faulthandler.disable()

@@ -3,7 +3,6 @@
 import errno
 import hashlib
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -22,6 +21,7 @@ from gpt2asm._prepare.pack import packed_tensors
 from gpt2asm._prepare.recipes import Moments
 from support import tiny
 from support.samples import sealed
+from support.systems import WINDOWS, needs_flock, needs_limits, needs_permissions, needs_unlinking, resource
 
 KEY = _cache.Key("model", "fp32", "first")
 ARRAYS = {
@@ -126,6 +126,7 @@ def test_an_unwritable_cache_only_costs_time(folder):
     assert [builds(), builds()] == [True, True]
 
 
+@needs_limits
 def test_a_write_that_runs_out_of_room_leaves_nothing(folder):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
@@ -208,6 +209,7 @@ def test_a_leftover_without_a_lock_goes_after_a_day(folder):
     assert set(folder.iterdir()) == {new_file, new_folder}
 
 
+@needs_flock
 @pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
 def test_writers_need_no_locks_from_the_file_system(folder, monkeypatch, code):
     def fail(*_):
@@ -253,6 +255,7 @@ def test_a_disk_that_is_found_full_at_the_end(checkpoint, model, folder, monkeyp
     assert not list(folder.iterdir())
 
 
+@needs_permissions
 @pytest.mark.portable
 def test_a_read_only_cache_serves_what_it_has(monkeypatch):
     user = os.geteuid()
@@ -273,6 +276,7 @@ def test_a_read_only_cache_serves_what_it_has(monkeypatch):
         assert list(Path(name).iterdir()) == [path]
 
 
+@needs_unlinking
 @pytest.mark.portable
 @pytest.mark.parametrize("cached", [True, False])
 def test_an_open_model_outlives_its_checkpoint_and_its_entry(weights, model, folder, tmp_path, cached):
@@ -286,6 +290,7 @@ def test_an_open_model_outlives_its_checkpoint_and_its_entry(weights, model, fol
         assert loaded.logits([1]).tobytes() == model.logits([1]).tobytes()
 
 
+@needs_unlinking
 def test_the_command_lists_and_clears_only_our_files(folder, capsys):
     assert (main(["cache"]), capsys.readouterr().out) == (0, "")
     held = _cache.arrays(KEY, ARRAYS.items)
@@ -299,10 +304,13 @@ def test_the_command_lists_and_clears_only_our_files(folder, capsys):
 
 
 def test_a_warm_load_packs_nothing_and_gives_the_same_bits(checkpoint, backend, monkeypatch, tmp_path):
-    (tmp_path / "link.bin").symlink_to(checkpoint)
+    if WINDOWS:  # Another spelling stands in for a link.
+        other = str(checkpoint).swapcase()
+    else:
+        (other := tmp_path / "link.bin").symlink_to(checkpoint)
     with gpt2asm.load(checkpoint, backend=backend) as cold:
         monkeypatch.delattr(packing, "packed_tensors")
-        with gpt2asm.load(tmp_path / "link.bin", backend=backend) as warm:
+        with gpt2asm.load(other, backend=backend) as warm:
             assert warm.logits([1, 2]).tobytes() == cold.logits([1, 2]).tobytes()
 
 
@@ -314,9 +322,10 @@ def test_a_checkpoint_replaced_in_place_replaces_its_entry(weights, model, folde
         with gpt2asm.load(path, backend=model.backend) as new:
             assert new.logits([1]).tobytes() == model.logits([1]).tobytes() != before
         assert old.logits([1]).tobytes() == before
-    assert len(list(folder.iterdir())) == 1
+    assert len(list(folder.iterdir())) == 1 + WINDOWS  # which could not remove the old one while it was open
 
 
+@needs_unlinking
 @pytest.mark.portable
 def test_a_checkpoint_replaced_while_it_is_read_is_refused(weights, model, folder, tmp_path, monkeypatch):
     def interrupted(*arguments):

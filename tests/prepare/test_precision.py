@@ -159,7 +159,7 @@ def test_a_long_file_is_capped_and_an_edited_one_is_read_again(checkpoint, passe
         ("utf16.txt", "utf16.txt: expected UTF-8 text.*save it as UTF-8"),
         ("bare.bin", r"expected an llm\.c token file, found an llm\.c checkpoint"),
         ("missing.txt", "cannot read missing.txt"),
-        ("~nobody-here/x", "cannot read ~nobody-here/x"),
+        ("~nobody-here/x", "cannot read ~nobody-here.x"),
         (".", "not a regular file"),
         (TEXT, "calibration: expected the path of"),
         ([1, 2], "calibration: expected the path of"),

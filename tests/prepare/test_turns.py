@@ -1,7 +1,6 @@
 """Loads that start together on a cold cache: one builds, and the others wait."""
 
 import io
-import os
 import signal
 import subprocess
 import sys
@@ -16,6 +15,7 @@ import pytest
 import gpt2asm
 from gpt2asm import _cache, _load
 from gpt2asm._cache import turns
+from support.systems import WINDOWS, needs_fork
 
 pytestmark = pytest.mark.portable
 
@@ -75,7 +75,7 @@ print(gpt2asm.load(sys.argv[1], precision="int8", threads=1).logits([1]).tobytes
 """
     command = [sys.executable, "-c", script, checkpoint]
     six = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(6)]
-    assert [process.stdout.readline() for process in six] == [b"ready\n"] * 6
+    assert [process.stdout.readline().strip() for process in six] == [b"ready"] * 6
     for process in six:
         process.stdin.close()
     outputs = []
@@ -102,17 +102,18 @@ def test_six_threads_build_once():
         assert (list(threads.map(load, range(6))), len(calls)) == ([["mine"]] * 6, 1)
 
 
-@pytest.mark.parametrize("kind", ["alone", "idle child"])
+@pytest.mark.parametrize("kind", ["alone", pytest.param("idle child", marks=needs_fork)])
 def test_a_killed_builder_blocks_nobody(folder, monkeypatch, kind):
     monkeypatch.setattr(turns, "_PATIENCE_SECONDS", 20)
     with holder(kind) as process:
         monkeypatch.setattr(turns, "_announce", lambda _: process.kill())
         began = time.monotonic()
-        assert (fetch(), process.wait(10)) == (["mine"], -signal.SIGKILL)
+        assert (fetch(), process.wait(10)) == (["mine"], 1 if WINDOWS else -signal.SIGKILL)
         assert time.monotonic() - began < 20
     assert len(list(folder.iterdir())) == 1
 
 
+@needs_fork
 def test_a_child_forked_during_a_build_gets_its_result():
     with holder("loading child") as process:
         assert process.communicate(timeout=60)[0] == "holder's\n"
@@ -124,7 +125,7 @@ def test_ctrl_c_ends_a_wait_which_only_a_terminal_is_told_of(monkeypatch, termin
     screen.isatty = lambda: terminal
     with holder(), monkeypatch.context() as patch:
         patch.setattr(sys, "stderr", screen)
-        patch.setattr(time, "sleep", lambda _: os.kill(os.getpid(), signal.SIGINT))
+        patch.setattr(time, "sleep", lambda _: signal.raise_signal(signal.SIGINT))
         with pytest.raises(KeyboardInterrupt):
             fetch()
     assert screen.getvalue() == "waiting for another load to prepare model (fp32)\n" * terminal

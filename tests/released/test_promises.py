@@ -15,6 +15,7 @@ import gpt2asm
 from released import observe
 from released.observe import command
 from support import tiny
+from support.systems import needs_fifos
 
 pytestmark = pytest.mark.portable
 
@@ -94,6 +95,7 @@ def test_exit_statuses(checkpoint, tmp_path):
     assert command("generate", "--absent").returncode == 2
 
 
+@needs_fifos
 def test_the_exit_status_after_ctrl_c(checkpoint, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     line = [sys.executable, "-m", "gpt2asm", "score", pipe, "-m", checkpoint]

@@ -46,7 +46,7 @@ open_once = cache(open_checkpoint)
 
 
 def holding(text):
-    return lambda path: path.write_text(text, "utf-8")
+    return lambda path: path.write_text(text, "utf-8", newline="")
 
 
 def write_hellaswag(path):
@@ -90,7 +90,7 @@ def write_pair(path):
     if path.name != "added_tokens.json":  # This list takes the place of that file.
         settings["added_tokens_decoder"] = {6: ADDED}
     path.with_name("vocab.json").write_text(json.dumps(VOCAB))
-    path.with_name("merges.txt").write_text("\n".join(["#version: 0.2", *MERGES]), "utf-8")
+    path.with_name("merges.txt").write_text("\n".join(["#version: 0.2", *MERGES]), "utf-8", newline="")
     path.with_name("added_tokens.json").write_text(json.dumps({"ba": 6}))
     path.with_name("tokenizer_config.json").write_text(json.dumps(settings))
 
@@ -127,7 +127,7 @@ def write_word_list(path):
         "unk_token": "[UNK]",
         "additional_special_tokens": ["</s>"],
     }
-    path.with_name("vocab.txt").write_text("\n".join([*WORD_PIECES, ""]))
+    path.with_name("vocab.txt").write_text("\n".join([*WORD_PIECES, ""]), newline="")
     path.with_name("special_tokens_map.json").write_text(json.dumps(roles))
     path.with_name("generation_config.json").write_text('{"bos_token_id": 2, "eos_token_id": [3, 0]}')
 

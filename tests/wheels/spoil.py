@@ -5,6 +5,7 @@ import re
 import struct
 import zipfile
 
+import pefile
 from elftools.elf.elffile import ELFFile
 
 from tools.inspection import faults
@@ -50,13 +51,23 @@ class Wheel:
     def plant(self, function, code):
         """Overwrite the instructions that follow `function`'s landing pad."""
         symbols = run_llvm("llvm-nm", self.extracted)
-        offset = int(re.search(rf"^(\w+) t {function}$", symbols, re.MULTILINE)[1], 16)
+        offset = int(re.search(rf"^(\w+) [tT] {function}$", symbols, re.MULTILINE)[1], 16)
         if self.extracted.endswith(".so"):  # a dylib's code lies at its own address
             (offset,) = self.elf().address_offsets(offset)
+        elif self.extracted.endswith(".dll"):
+            image = self.pe()
+            offset = image.get_offset_from_rva(offset - image.OPTIONAL_HEADER.ImageBase)
         self.library[offset + 4 : offset + 4 + len(code)] = code
 
     def elf(self):
         return ELFFile(io.BytesIO(self.library))
+
+    def pe(self):
+        return pefile.PE(data=bytes(self.library))
+
+    def set_field(self, structure, name, value, layout="<H"):
+        """Change a field of one of `pe()`'s structures."""
+        self.put(structure.get_field_absolute_offset(name), layout, value)
 
     def program_header(self, kind):
         """The offset of the first ELF program header of this kind."""

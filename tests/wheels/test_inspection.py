@@ -14,6 +14,7 @@ from tools.inspection import instructions
 from tools.inspection.llvm import run_llvm
 from tools.targets import (
     MACOS_ARM64,
+    MACOS_X86_64,
     MANYLINUX_ARM64,
     MANYLINUX_X86_64,
     MUSLLINUX_ARM64,
@@ -149,6 +150,12 @@ def test_a_wrong_load_command(mac, command, field, content, message):
 def test_arm64e(mac):
     mac.put(8, "<I", 2)
     mac.assert_refused("not an arm64 dylib")
+
+
+@each(MACOS_X86_64)
+def test_an_intel_library_for_newer_cpus_only(wheel):
+    wheel.put(8, "<I", 8)  # x86_64h
+    wheel.assert_refused("not an x86_64 dylib")
 
 
 def test_a_misaligned_segment(mac):

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
-from tools.inspection import elf, instructions, macho
+from tools.inspection import elf, instructions, macho, pe
+from tools.inspection.disassembly import disassemble
 from tools.inspection.llvm import run_llvm
-from tools.targets import MACOS_ARM64, WHEEL_TARGETS
+from tools.targets import WHEEL_TARGETS, Target
 
 
 def faults(path: Path) -> Iterator[str]:
@@ -36,21 +37,28 @@ def _wheel_faults(wheel: Path) -> Iterator[str]:
     if target is None:
         yield "its tag is not one of those in tools/targets.py"
         return
-    darwin = target is MACOS_ARM64
-    expected = f"gpt2asm/_host/libgpt2asm.{'dylib' if darwin else 'so'}"
     with zipfile.ZipFile(wheel) as archive, tempfile.TemporaryDirectory(prefix="gpt2asm-") as scratch:
-        libraries = [name for name in archive.namelist() if name.endswith((".so", ".dylib"))]
-        if libraries != [expected]:
-            yield f"its libraries are {libraries}, expected only {expected}"
+        libraries = [name for name in archive.namelist() if name.endswith((".so", ".dylib", ".dll"))]
+        if libraries != [target.library]:
+            yield f"its libraries are {libraries}, expected only {target.library}"
             return
-        library = Path(archive.extract(expected, scratch))
-        yield from _export_faults(library, "_gpt2asm_" if darwin else "gpt2asm_")
-        yield from instructions.faults(library, target)
-        yield from macho.faults(library) if darwin else elf.faults(library, wheel, target)
+        library = Path(archive.extract(target.library, scratch))
+        yield from _export_faults(library, target)
+        code = disassemble(library, target)
+        yield from instructions.faults(library, target, code)
+        match target.system:
+            case "darwin":
+                yield from macho.faults(library, target)
+            case "win32":
+                yield from pe.faults(library, code)
+            case _:
+                yield from elf.faults(library, wheel, target)
 
 
-def _export_faults(library: Path, prefix: str) -> Iterator[str]:
+def _export_faults(library: Path, target: Target) -> Iterator[str]:
     """The sources' export=1 is what gives a name the prefix, so any other export is a leak."""
-    for name in run_llvm("llvm-nm", "--export-symbols", library).split():
+    prefix = "_gpt2asm_" if target.system == "darwin" else "gpt2asm_"
+    windows = target.system == "win32"
+    for name in pe.exports(library) if windows else run_llvm("llvm-nm", "--export-symbols", library).split():
         if not name.startswith(prefix):
             yield f"it exports {name}, which lacks the prefix {prefix}"

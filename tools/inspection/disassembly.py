@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools.inspection.llvm import run_llvm
-from tools.targets import MACOS_ARM64, Target
+from tools.targets import Target
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Instruction:
 
 def disassemble(library: Path, target: Target, features: tuple[str, ...] = ()) -> list[Instruction]:
     """Decode all of the text section. On arm64, what needs more than Armv8.0 and `features` is unknown."""
-    options = ["--disassemble-all", f"--section={'__text' if target is MACOS_ARM64 else '.text'}"]
+    options = ["--disassemble-all", f"--section={'__text' if target.system == 'darwin' else '.text'}"]
     if target.isa == "arm64":
         extensions = [f"+{feature}" for feature in ("v8a", *features) if feature != "amx"]
         options += ["--mcpu=generic", f"--mattr={','.join(extensions)}"]

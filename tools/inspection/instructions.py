@@ -41,9 +41,8 @@ RESERVED = re.compile(r"\b[xw]18\b")
 X86_PREFIXES = bytes.fromhex("26 2e 36 3e 64 65 67")  # those that may come before VEX or EVEX
 
 
-def faults(library: Path, target: Target) -> Iterator[str]:
+def faults(library: Path, target: Target, code: list[Instruction]) -> Iterator[str]:
     """Yield the first instruction that each function should not have."""
-    code = disassemble(library, target)
     if all(instruction.function.lstrip("_").startswith(("gpt2asm_", ".", "text")) for instruction in code):
         yield "its symbols are stripped, so its functions cannot be told apart"
         return

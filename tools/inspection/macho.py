@@ -12,12 +12,13 @@ from macholib.MachO import MachO
 
 from tools import ROOT
 from tools.inspection.llvm import run_llvm
+from tools.targets import Target
 
 STUB = ROOT / "macos_sdk_stub/libSystem.tbd"
 LIBSYSTEM = "/usr/lib/libSystem.B.dylib"
-ARM64 = (0x0100000C, 0)  # CPU_TYPE_ARM64, CPU_SUBTYPE_ARM64_ALL
+CPUS = {"arm64": (0x0100000C, 0), "x86_64": (0x01000007, 3)}  # the type, and the subtype for all of them
+PAGES = {"arm64": 16 * 1024, "x86_64": 4 * 1024}
 MINIMUM_VERSION = "11.0.0"
-PAGE = 16 * 1024
 
 # A signature is big-endian: an index of blobs, of which the code directory holds a hash of each page.
 EMBEDDED_SIGNATURE, CODE_DIRECTORY = 0xFADE0CC0, 0xFADE0C02
@@ -25,16 +26,17 @@ AD_HOC = 0x2
 SHA256 = 2
 
 
-def faults(library: Path) -> Iterator[str]:
+def faults(library: Path, target: Target) -> Iterator[str]:
     """Yield the faults of the dylib."""
     (image,) = MachO(str(library), allow_unknown_load_commands=True).headers
     commands = {load.cmd: command for load, command, _ in image.commands}
-    if (image.header.cputype, image.header.cpusubtype) != ARM64 or image.header.filetype != mach_o.MH_DYLIB:
-        yield "it is not an arm64 dylib"
+    header, page = image.header, PAGES[target.isa]
+    if (header.cputype, header.cpusubtype) != CPUS[target.isa] or header.filetype != mach_o.MH_DYLIB:
+        yield f"it is not an {target.isa} dylib"
     yield from _platform_faults(commands)
     for load, segment, _ in image.commands:
-        if load.cmd == mach_o.LC_SEGMENT_64 and (segment.vmaddr % PAGE or segment.fileoff % PAGE):
-            yield f"the segment at {segment.vmaddr:#x} is not aligned for 16K pages"
+        if load.cmd == mach_o.LC_SEGMENT_64 and (segment.vmaddr % page or segment.fileoff % page):
+            yield f"the segment at {segment.vmaddr:#x} is not aligned for {page // 1024}K pages"
     if (needed := [name for _, _, name in image.walkRelocatables()]) != [LIBSYSTEM]:
         yield f"it loads {needed}, expected only {LIBSYSTEM}"
     yield from _import_faults(library)

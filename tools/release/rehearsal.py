@@ -68,7 +68,7 @@ def check_choice(target: Target, index: str, folder: Path) -> None:
     call(*BARE, *PIP, *BARE_OPTIONS, "download", *options, "--no-deps", "--index-url", index, "gpt2asm")
     (wheel,) = folder.iterdir()
     guards.check_names("pip's choice", [wheel.name], [guards.wheel_name(target)])
-    call(*PIP, "download", *options, wheel)
+    call(*PIP, "download", *options, wheel, *target.own_requirements)
 
 
 def check_install(target: Target, index: str, folder: Path) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tools import ROOT
+from tools.cache import SCRIPTS
 from tools.release.guards import target_of
 from tools.testing import PYTEST, leave_interrupts_to_children, requirements
 from tools.testlib import build_test_library
@@ -16,16 +17,16 @@ from tools.testlib import build_test_library
 ALPINE = "python:3.12-alpine"
 
 
-def _script(python: str, environment: Path, wheel: Path, arguments: Sequence[str]) -> str:
-    """Return the trial as a line of shell, which runs as well in a container as outside one."""
-    scripts = environment / "bin"
+def _steps(python: str, environment: Path, wheel: Path, arguments: Sequence[str]) -> list[list[str]]:
+    """Return the commands of the trial."""
+    scripts = environment / SCRIPTS
     steps: list[list[str | Path]] = [
         [python, "-m", "venv", environment],
         [scripts / "pip", "install", "--quiet", "--only-binary=:all:", wheel, *requirements()],
         [scripts / "gpt2asm", "check"],
         [scripts / "python", *PYTEST, *arguments],
     ]
-    return " && ".join(shlex.join(map(str, step)) for step in steps)
+    return [list(map(str, step)) for step in steps]
 
 
 def try_wheel(wheel: Path, arguments: Sequence[str]) -> int:
@@ -40,9 +41,12 @@ def try_wheel(wheel: Path, arguments: Sequence[str]) -> int:
             # to most signals.
             settings = ["--env=GPT2A_TEST_NATIVE", "--env=HYPOTHESIS_STORAGE_DIRECTORY=/opt/hypothesis"]
             options = ["--rm", "--init", f"--workdir={ROOT}", *settings, *mounts]
-            script = _script("python", Path("/opt/trial"), wheel, ["-o", "cache_dir=/opt/cache", *arguments])
-            command = ["docker", "run", *options, ALPINE, "sh", "-c", script]
+            steps = _steps("python", Path("/opt/trial"), wheel, ["-o", "cache_dir=/opt/cache", *arguments])
+            commands = [["docker", "run", *options, ALPINE, "sh", "-c", " && ".join(map(shlex.join, steps))]]
         else:
-            command = ["sh", "-c", _script(sys.executable, Path(scratch, "trial"), wheel, arguments)]
+            commands = _steps(sys.executable, Path(scratch, "trial"), wheel, arguments)
         leave_interrupts_to_children()
-        return subprocess.call(command, cwd=ROOT, env={**os.environ, **variables})
+        statuses = (
+            subprocess.call(command, cwd=ROOT, env={**os.environ, **variables}) for command in commands
+        )
+        return next(filter(None, statuses), 0)

@@ -19,14 +19,16 @@
         fault_unless eq, x18_changed
 .endm
 
-// Gate n, which is 8 bytes long, goes to darwin_targets[n] by way of `path`.
+// Gate n, which is 16 bytes long, goes to darwin_targets[n] by way of `path`.
 .macro gates name, path
         .globl  \name
+        .balign 16
 \name:
         .set    gate, 0
     .rept GATES
         mov     x17, #gate
         b       1f
+        .balign 16
         .set    gate, gate + 1
     .endr
 1:      adrp    x16, :got:darwin_targets

@@ -1,6 +1,6 @@
 // Stand-ins for what the macOS library imports. They enforce Darwin's rules, and glibc does the work.
 // Sizes and signatures are those of Apple's libpthread and xnu.
-#ifndef __APPLE__
+#ifdef __linux__
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,0 +1,1 @@
+"""Windows: its calling convention, and whole jobs that must end as they do on Linux."""
