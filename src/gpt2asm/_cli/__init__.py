@@ -43,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except Error as error:
-        if shell.is_broken_pipe(error.__cause__):  # --output named a pipe
+        if isinstance(error.__cause__, BrokenPipeError):  # --output named a pipe
             return 0
         note(f"gpt2asm: {explain(error)}{shell.advice(error.__cause__)}")
         return 1

@@ -78,6 +78,7 @@ def encoding(name: str) -> str:
 def open_inputs(options: argparse.Namespace, layout: Layout) -> Inputs:
     """The rows of each file, lazily. A file that is missing, or is also an output, is an error now."""
     from gpt2asm._base.files import file_errors
+    from gpt2asm._host.changes import same_file
     from gpt2asm._tables.folders import shards
     from gpt2asm._tables.hints import SpaceWatch
     from gpt2asm._tables.readers import read
@@ -93,7 +94,7 @@ def open_inputs(options: argparse.Namespace, layout: Layout) -> Inputs:
 
     def is_written(path: Path | str) -> bool:
         status = _status(str(path))
-        return status is not None and any(os.path.samestat(status, each) for each in outputs)
+        return status is not None and any(same_file(status, each) for each in outputs)
 
     paths: list[str] = []
     for path in shell.expand_wildcards(options.files) or [STANDARD_INPUT]:

@@ -135,9 +135,11 @@ def check_outputs(outputs: Sequence[Output], model: Model | None = None) -> None
 
 def _is_same(output: Path | None, other: Path) -> bool:
     """Whether an output is that regular file, or will be."""
+    from gpt2asm._host.changes import same_file
+
     if output and not other.exists():
         return os.path.realpath(output) == os.path.realpath(other)
     with suppress(OSError, ValueError):  # There is no such file yet, or the stream has no file behind it.
         status = output.stat() if output else os.fstat(sys.stdout.fileno())
-        return other.is_file() and os.path.samestat(status, other.stat())
+        return other.is_file() and same_file(status, other.stat())
     return False

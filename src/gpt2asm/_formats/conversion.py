@@ -13,7 +13,7 @@ from gpt2asm._formats.llmc_header import Kind, kind_of
 from gpt2asm._formats.sources import open_checkpoint
 from gpt2asm._formats.tokenizer import LLMC_FILENAME, Tokenizer, default_eot, open_tokenizer
 from gpt2asm._host.atomic import atomic_write
-from gpt2asm._host.changes import unchanged
+from gpt2asm._host.changes import same_file, unchanged
 
 
 def convert(source: hub.Source, out: Path, *, tokenizer: hub.Source | None = None) -> list[Path]:
@@ -76,9 +76,9 @@ def _check_destination(out: Path, sources: list[Path]) -> None:
     if out.name.lower() == LLMC_FILENAME:
         raise InputError(f"{out}: that name is kept for the tokenizer")
     with file_errors(out, "write"):
-        if out.exists() and any(out.samefile(path) for path in sources):
+        if out.exists() and any(same_file(out.stat(), path.stat()) for path in sources):
             raise InputError(f"{out} is one of the files being converted: choose another name")
         # A model may have more files than those, such as a README.
-        at_home = out.is_file() and any(out.parent.samefile(path.parent) for path in sources)
+        at_home = out.is_file() and any(same_file(out.parent.stat(), path.parent.stat()) for path in sources)
         if at_home and kind_of(out) is not Kind.CHECKPOINT:
             raise InputError(f"{out} may belong to the model being converted: choose another name")

@@ -1,7 +1,8 @@
-"""Noticing that a file has changed."""
+"""Telling files apart, and noticing that one has changed."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,16 @@ from pathlib import Path
 from gpt2asm._base.errors import FormatError
 from gpt2asm._base.files import file_errors
 from gpt2asm._host import windows
+
+
+def same_file(one: os.stat_result, other: os.stat_result) -> bool:
+    """Whether two statuses may be of one file.
+
+    Windows gives the number 0 to every pipe and console, and to every file of some network and cloud drives.
+    """
+    if windows.HERE and not one.st_ino and (one.st_size, one.st_mtime) != (other.st_size, other.st_mtime):
+        return False
+    return os.path.samestat(one, other)
 
 
 def file_identity(path: Path) -> str:

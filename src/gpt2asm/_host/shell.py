@@ -8,6 +8,8 @@ import io
 import os
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
+from stat import S_ISFIFO
 from typing import TextIO
 
 from gpt2asm._host import windows
@@ -35,10 +37,14 @@ def expand_wildcards(names: Iterable[str]) -> list[str]:
     return expanded
 
 
-def is_broken_pipe(error: BaseException | None) -> bool:
-    """Whether a write failed since a pipe has no reader. Windows calls that an invalid argument."""
-    if windows.HERE and isinstance(error, OSError) and error.errno == errno.EINVAL:
-        return error.filename is None and getattr(error, "winerror", None) is None
+def is_broken_pipe(error: OSError) -> bool:
+    """Whether a write to standard output failed since its pipe has no reader.
+
+    Windows calls that an invalid argument, as it does a lost network drive and many other failures of a file.
+    """
+    if windows.HERE and error.errno == errno.EINVAL and not (error.filename or getattr(error, "winerror", 0)):
+        with suppress(OSError, ValueError):  # It may be a stream with no file behind it.
+            return S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
     return isinstance(error, BrokenPipeError)
 
 
