@@ -37,7 +37,8 @@ def group(name: str) -> tuple[str, ...]:
 
 def run_tool(session: nox.Session, module: str, *arguments: str) -> None:
     """Run a module of tools/ in an environment with the pinned build tools."""
-    session.run(environment("tools", group("tools")) / "python", "-m", f"tools.{module}", *arguments)
+    python = "python.exe" if sys.platform == "win32" else "python"
+    session.run(environment("tools", group("tools")) / python, "-m", f"tools.{module}", *arguments)
 
 
 @nox.session
