@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.20...4.0)
 if((CMAKE_HOST_WIN32 OR CMAKE_SYSTEM_NAME STREQUAL Windows) AND NOT GPT2A_LLVM)
-  message(FATAL_ERROR "On Windows, gpt2asm needs an x86-64 Python and its wheel, which is built on Linux")
+  message(FATAL_ERROR "On Windows, gpt2asm needs an x86-64 Python and its wheel")
 endif()
 project(gpt2asm LANGUAGES ASM)
 
