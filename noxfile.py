@@ -25,7 +25,6 @@ QUICK_TESTS = {
     "oldest": "test_promises or test_hub or test_checkpoints or test_tokenizer or test_cache or test_pickle",
     "newest": "test_promises or test_interrupts or test_guest.py or test_pickle",
 }
-ON_EVERY_CORE = "-p", "xdist.plugin", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"
 QUICK_WINE_TESTS = "tests/windows", "tests/kernels", "tests/accuracy/test_same_bits.py"
 INTEL_MAC_TESTS = "tests/darwin", "tests/kernels", "tests/accuracy/test_same_bits.py"
 
@@ -72,14 +71,14 @@ def test_wheels(session: nox.Session) -> None:
         "pytest",
         "--confcutdir=tests/wheels",
         "tests/wheels",
-        *(session.posargs or ON_EVERY_CORE),
+        *session.posargs,
     )
 
 
 @nox.session(name="test-native")
 def test_native(session: nox.Session) -> None:
     """Test this machine's wheel on every backend that its CPU has. Arguments after -- go to pytest."""
-    run_tool(session, "native", *(session.posargs or ON_EVERY_CORE))
+    run_tool(session, "native", *session.posargs)
 
 
 @nox.session(name="test-versions", default=False)

@@ -27,14 +27,14 @@ NO_TESTS = 5  # pytest's exit status when it selects nothing
 SME2, DYLIB = "sme2", "dylib"
 QEMU_CPUS = dict.fromkeys((SME2, DYLIB), "max,sme512=on,sme_fa64=off")
 
-# The oldest CPU, the newest and those two, each with its share of the tests.
+# The newest CPU, the oldest and those two, each with its share of the tests. The longest run comes first.
 _PER_CPU = "not real and not one_cpu"
-SHARES = {"cortex-a53": _PER_CPU, "max": "", DYLIB: _PER_CPU, SME2: _PER_CPU}
+SHARES = {"max": "", "cortex-a53": _PER_CPU, DYLIB: _PER_CPU, SME2: _PER_CPU}
 KEYWORDS = {
-    DYLIB: "kernels or darwin or same_bits or (amx and not safety) or (sme2 and not test_race)",
+    DYLIB: "kernels or darwin or test_same_bits or (amx and not safety) or (sme2 and not test_race)",
     SME2: "sme2",
 }
-AT_ONCE = 3  # More runs would bring tests near their time limits.
+AT_ONCE = max(os.cpu_count() or 1, 2)  # More runs would only slow the longest.
 DEFAULT_MARKERS = "not slow and not portable and (same_bits or not real)"  # the rest is left to test-native
 
 

@@ -19,6 +19,7 @@ from support.guest import holds_in_a_child
 from support.systems import WINDOWS
 
 STEADY = settings(deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
+REAL_DEPTH = Pacer.depth
 STARTS = [[(7 * n + 3 * start) % 299 for n in range(64)] for start in range(3)]
 PROMPTS = st.builds(
     lambda start, length, rest: (start[:length] + rest)[:64],
@@ -185,11 +186,12 @@ def test_good_guesses_save_the_model_passes(checkpoint, rows, monkeypatch):
 
 
 @pytest.mark.portable
-def test_a_draft_steps_aside_when_it_does_not_pay():
+def test_a_draft_steps_aside_when_it_does_not_pay(monkeypatch):
     costs = Costs()
     costs.note_guess(0.3)
     for guesses in range(16):
         costs.note_check(guesses, 1 + guesses / 30)
+    monkeypatch.setattr(Pacer, "depth", REAL_DEPTH)  # `quick` replaces it for as long as it lives.
     pacer = Pacer(costs, Sampling.of(0, None, None))
     assert pacer.depth(100, 100, unread=800) > 4
     assert pacer.depth(3, 3, unread=1) == 2
