@@ -1,6 +1,7 @@
 """Whatever goes wrong with AMX costs one warning, and no bit of the results."""
 
 import os
+import platform
 import signal
 import sys
 import time
@@ -209,8 +210,8 @@ def test_a_verdict_holds_for_one_system_and_library(monkeypatch, tmp_path):
     answer(monkeypatch, "second")
     assert probe.verdict().fault == "first"
     (other := tmp_path / "library").write_bytes(b"another")
-    system = os.uname_result((*os.uname()[:3], "another chip", "arm64"))
-    for target, name, value in (library, "PATH", other), (os, "uname", lambda: system):
+    system = platform.uname()._replace(version="another chip")
+    for target, name, value in (library, "PATH", other), (platform, "uname", lambda: system):
         with monkeypatch.context() as patch:
             patch.setattr(target, name, value)
             assert probe.remembered() is None
