@@ -65,14 +65,7 @@ def gnu_as(session: nox.Session) -> None:
 def test_wheels(session: nox.Session) -> None:
     """Spoil the wheels in dist/ to test the inspection, and build again to compare the bytes."""
     python = environment("test-wheels", [*group("tools"), *group("test")]) / "python"
-    session.run(
-        python,
-        "-m",
-        "pytest",
-        "--confcutdir=tests/wheels",
-        "tests/wheels",
-        *session.posargs,
-    )
+    session.run(python, "-m", "pytest", "--confcutdir=tests/wheels", "tests/wheels", *session.posargs)
 
 
 @nox.session(name="test-native")
