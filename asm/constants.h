@@ -19,6 +19,8 @@
 //
 // The erf form, x * Phi(x), has the same shape and the same bound. In place of the fma it has Horner's form, in
 // x * x, of ERF_13 to ERF_1: a fit to -logit(Phi(x)) / x, weighted by its effect on the result (2.5e-8 at most).
+//
+// silu(x) = x / (1 + exp(-x)) has that shape too, with e = exp(-|x|), and the same bound.
 #pragma once
 
 .set constant_cursor, 0

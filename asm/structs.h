@@ -207,10 +207,11 @@ struct Embed                            // out[r] = wte[token] + wpe[position]
     pointer Embed_rows                  // Row[]
     pointer Embed_wte
     pointer Embed_wpe
-    integer Embed_channels              // padded; the tables' rows have just this many
+    integer Embed_channels              // padded; the rows of wte have just this many
+    integer Embed_wpe_stride            // 0 where positions are rotary, and wpe is one row of zeros
 endstruct Embed
 
-struct Layernorm                        // out[r] = layernorm(in[picks[r]])
+struct Layernorm                        // out[r] = layernorm(in[picks[r]]); rmsnorm reads no `bias` or `live`
     pointer Layernorm_out
     pointer Layernorm_input
     integer Layernorm_stride            // of both
@@ -257,7 +258,7 @@ struct Feeders                          // how many threads may use a matrix uni
     field   Feeders_leases, opaque, 8*MOST_FEEDERS
 endstruct Feeders
 
-struct Output                           // for store, gelu and residual, which finish a matmul's sums
+struct Output                           // for store, gelu, swiglu and residual, which finish a matmul's sums
     pointer Output_out
     integer Output_stride
     pointer Output_offsets              // store only: a float to add to each row; or null, with a stride of 0
@@ -265,13 +266,21 @@ struct Output                           // for store, gelu and residual, which f
     pointer Output_alarm                // store only: an int64 to set to 1 if any result is not finite; or null
 endstruct Output
 
+struct Rope                             // turns the queries and keys among a matmul's sums, by their positions
+    pointer Rope_rows                   // Row[]
+    pointer Rope_places                 // int64[column / 16]: the offset of its turns in a row of the table, or -1
+    pointer Rope_table                  // [position][channel / 16]: 16 cosines, and then 16 signed sines
+    integer Rope_stride                 // from one position to the next
+endstruct Rope
+
 struct Route                            // deals a matmul's sums out as queries, keys and values
     pointer Route_queries
     integer Route_stride
     pointer Route_rows                  // Row[]
     pointer Route_cache
     integer Route_layer
-    integer Route_width                 // the padded channels in each of the three
+    integer Route_query_width           // the padded channels of the queries ...
+    integer Route_key_width             // ... and of the keys, which the values follow
 endstruct Route
 
 struct Stow                             // rounds queries, keys and values for int8 attention
@@ -282,8 +291,10 @@ struct Stow                             // rounds queries, keys and values for i
     pointer Stow_rows                   // Row[]
     pointer Stow_cache
     integer Stow_layer
-    integer Stow_width                  // the padded channels in each of the three
-    integer Stow_heads
+    integer Stow_query_width            // as in Route
+    integer Stow_key_width
+    integer Stow_query_heads
+    integer Stow_key_heads
     int32   Stow_flip                   // x86-64: the bits to invert in four bytes of a key, for unsigned tiles
 endstruct Stow
 
@@ -296,6 +307,7 @@ struct Attention                        // an item is one head (the grid's row) 
     pointer Attention_cache
     integer Attention_layer
     integer Attention_head_size         // padded to a multiple of 16
+    integer Attention_group             // how many consecutive heads share one head of keys and values
     pointer Attention_zeros             // a zero for each key or channel, rounded up to 16 of them
     float32 Attention_scale
     align_field 8                       // the rest is for int8 only

@@ -26,15 +26,17 @@
 function attention_neon, export=1
         prologue saved=10, vectors=1, locals=Product_size+8
         find_span
+        find_key_head
         load_fields x8, x9, settings, Attention_layer, Attention_head_size
-        mul     x10, row, x9                            // the head's first channel
+        mul     x10, row, x9                            // the first channel of the queries ...
+        mul     x12, keys, x9                           // ... and of the keys
         load_fields keys, values, cache, Cache_keys, Cache_values
         ldr     x11, [cache, #Cache_layer_stride]
         ldr     x13, [cache, #Cache_group_stride]
         madd    keys, x8, x11, keys
-        add     keys, keys, x10, lsl #6
+        add     keys, keys, x12, lsl #6
         madd    values, x8, x11, values
-        lsr     x6, x10, #4
+        lsr     x6, x12, #4
         madd    values, x6, x13, values
 
         // Scores: the queries times the keys.

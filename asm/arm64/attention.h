@@ -58,6 +58,12 @@ own_keys    .req x28
         str     x8, [sp, #head_out]
 .endm
 
+// `keys` = the number of the head whose keys and values head `row` reads.
+.macro find_key_head
+        ldr     keys, [settings, #Attention_group]
+        udiv    keys, row, keys
+.endm
+
 // Multiply the queries by every key that the span sees. The Product has its input and its depth.
 .macro score_span
         ldr     x6, [settings, #Attention_tiles]

@@ -149,11 +149,12 @@ L(quad):
 function attention_int8_neon, export=1
         prologue saved=10, vectors=1, locals=Product_size+24
         find_span
+        find_key_head
         ldr     x8, [settings, #Attention_layer]
         ldr     x9, [cache, #Cache_layer_stride]
         load_fields x10, x11, cache, Cache_head_stride, Cache_scales
         mul     x8, x8, x9
-        madd    x8, row, x10, x8                        // the offset of this head's region
+        madd    x8, keys, x10, x8                       // the offset of this head's region
         load_fields keys, values, cache, Cache_keys, Cache_values
         add     keys, keys, x8
         add     values, values, x8

@@ -16,11 +16,11 @@ L(row):
         mov     x11, #Row_size
         madd    x10, row, x11, x10
         load_fields token, place, x10, Row_token, Row_position
-        ldr     left, [args, #Embed_channels]
+        load_fields left, x12, args, Embed_channels, Embed_wpe_stride
         lsl     left, left, #2
         load_fields x10, x11, args, Embed_wte, Embed_wpe
         madd    token, token, left, x10
-        madd    place, place, left, x11
+        madd    place, place, x12, x11
         load_fields out, x10, args, Embed_out, Embed_stride
         madd    out, row, x10, out
 L(channels):

@@ -19,6 +19,14 @@
     .endr
 .endm
 
+// Multiply v0-v3 by v4-v7.
+.macro multiply16
+        fmul    v0.4s, v0.4s, v4.4s
+        fmul    v1.4s, v1.4s, v5.4s
+        fmul    v2.4s, v2.4s, v6.4s
+        fmul    v3.4s, v3.4s, v7.4s
+.endm
+
 // s0 = the sum of the 16 lanes in registers a to d, by the one tree that every CPU uses: lane i takes in
 // lane i + 8, then i + 4, i + 2 and i + 1. Clobbers a and b.
 .macro fold16 a, b, c, d

@@ -1,4 +1,4 @@
-// Layer normalisation.
+// Layer normalisation, and its root-mean-square form.
 //
 // Kernel gpt2asm_layernorm_neon, with Layernorm arguments. For each row r of the block, with x = in[picks[r]]:
 //   mean   = sum(x) / count
@@ -6,6 +6,10 @@
 //   out[r] = fma(d * (1 / sqrt(sum(d * d) / count + epsilon)), gain, bias)
 // Both sums run over 16 lanes, the second with fused multiply-adds. `out` and `in` are disjoint.
 // Error: at most (count / 16 + 10) * 2^-24 * (|gain| (|d| + mean of |x|) / sqrt(variance + epsilon) + |bias|).
+//
+// Kernel gpt2asm_rmsnorm_neon takes the same arguments, and has no mean and no bias:
+//   out[r] = x * (1 / sqrt(sum(x * x) / count + epsilon)) * gain
+// Error: at most (count / 32 + 8) * 2^-24 of the result.
 #include "arm64/kernel.h"
 
 in      .req x6
@@ -31,19 +35,54 @@ epsilon .req s31
         mov     at, #0
 .endm
 
-function layernorm_neon, export=1
+// Loop over the block's rows, with `in` and `out` set at the start of each.
+.macro for_each_row
         load_fields gain, bias, args, Layernorm_gain, Layernorm_bias
         load_fields live, bytes, args, Layernorm_live, Layernorm_channels
         lsl     bytes, bytes, #2
         load_fields count, epsilon, args, Layernorm_count, Layernorm_epsilon, bytes=4
         mov     at, #0
-L(row):
-        load_fields out, in, args, Layernorm_out, Layernorm_input
+8:      load_fields out, in, args, Layernorm_out, Layernorm_input
         load_fields x13, x14, args, Layernorm_stride, Layernorm_picks
         ldr     x14, [x14, row, lsl #3]
         madd    out, row, x13, out
         madd    in, x14, x13, in
+.endm
 
+.macro end_of_row
+        add     row, row, #1
+        subs    rows, rows, #1
+        b.ne    8b
+.endm
+
+// Add the squares of v0-v3 to v16-v19.
+.macro add_squares
+        fmla    v16.4s, v0.4s, v0.4s
+        fmla    v17.4s, v1.4s, v1.4s
+        fmla    v18.4s, v2.4s, v2.4s
+        fmla    v19.4s, v3.4s, v3.4s
+.endm
+
+// s29 = 1 / sqrt(the mean of those squares + epsilon).
+.macro invert_root
+        fold16  16, 17, 18, 19
+        fdiv    s0, s0, count
+        fadd    s0, s0, epsilon
+        fsqrt   s0, s0
+        fmov    s29, #1.0
+        fdiv    s29, s29, s0
+.endm
+
+// v0-v3 = 16 floats of `array`, times s29.
+.macro load_scaled array
+        load_at 0, 1, 2, 3, \array
+    .irp vector, v0.4s, v1.4s, v2.4s, v3.4s
+        fmul    \vector, \vector, v29.s[0]
+    .endr
+.endm
+
+function layernorm_neon, export=1
+        for_each_row
         zero16  16, 17, 18, 19
 L(sum):
         load_at 0, 1, 2, 3, in
@@ -65,34 +104,38 @@ L(centre):
         fmls    v3.4s, v7.4s, v29.s[0]
         add     x13, out, at
         store16 0, 1, 2, 3, x13
-        fmla    v16.4s, v0.4s, v0.4s
-        fmla    v17.4s, v1.4s, v1.4s
-        fmla    v18.4s, v2.4s, v2.4s
-        fmla    v19.4s, v3.4s, v3.4s
+        add_squares
         repeat_across_row L(centre)
-        fold16  16, 17, 18, 19
-        fdiv    s0, s0, count                   // the variance
-        fadd    s0, s0, epsilon
-        fsqrt   s0, s0
-        fmov    s29, #1.0
-        fdiv    s29, s29, s0
+        invert_root
 
 L(scale):
         load_at 4, 5, 6, 7, gain
         load_at 16, 17, 18, 19, bias
-        load_at 0, 1, 2, 3, out
-    .irp vector, v0.4s, v1.4s, v2.4s, v3.4s
-        fmul    \vector, \vector, v29.s[0]
-    .endr
+        load_scaled out
         fmla    v16.4s, v0.4s, v4.4s
         fmla    v17.4s, v1.4s, v5.4s
         fmla    v18.4s, v2.4s, v6.4s
         fmla    v19.4s, v3.4s, v7.4s
         store16 16, 17, 18, 19, x13
         repeat_across_row L(scale)
+        end_of_row
+        ret
+endfunc
 
-        add     row, row, #1
-        subs    rows, rows, #1
-        b.ne    L(row)
+function rmsnorm_neon, export=1
+        for_each_row
+        zero16  16, 17, 18, 19
+1:      load_at 0, 1, 2, 3, in
+        add_squares
+        repeat_across_row 1b
+        invert_root
+
+2:      load_at 4, 5, 6, 7, gain
+        load_scaled in
+        multiply16
+        add     x13, out, at
+        store16 0, 1, 2, 3, x13
+        repeat_across_row 2b
+        end_of_row
         ret
 endfunc

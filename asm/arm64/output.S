@@ -5,6 +5,9 @@
 //   gpt2asm_gelu_neon       gelu(sums[r][c])           for a multiple of 16; constants.h has the error
 //   gpt2asm_gelu_erf_neon   the same, in the erf form
 //   gpt2asm_residual_neon   itself + sums[r][c]        for a multiple of 16; one rounding
+//
+// gpt2asm_swiglu_neon ends the first layer of a gated MLP, whose columns come in runs of 32: 16 gates, and then the
+// 16 values that they scale. Each run gives the 16 results silu(gate) * value, so the block lands at column / 2.
 #include "arm64/kernel.h"
 #include "arm64/exp.h"
 
@@ -132,7 +135,8 @@ endfunc
         each_vector gelu_exponent_from_p
 .endm
 
-.macro gelu_quotient e, t, p, q, x, unused:vararg
+// GELU and SiLU both end in max(x, x e) / (1 + e), where v28 holds the ones.
+.macro logistic_quotient e, t, p, q, x, unused:vararg
         fmul    v\p\().4s, v\x\().4s, v\e\().4s
         fadd    v\q\().4s, v\e\().4s, v28.4s
         fmax    v\p\().4s, v\p\().4s, v\x\().4s
@@ -147,7 +151,7 @@ function \name, export=1
 1:      load16  24, 25, 26, 27, sums
         \exponent
         exp16
-        each_vector gelu_quotient
+        each_vector logistic_quotient
         put16
         b.ne    1b
         end_of_row
@@ -157,3 +161,27 @@ endfunc
 
         gelu_kernel gelu_neon, tanh_exponent
         gelu_kernel gelu_erf_neon, erf_exponent
+
+.macro silu_exponent e, t, p, q, x, unused:vararg
+        fabs    v\e\().4s, v\x\().4s
+        fneg    v\e\().4s, v\e\().4s
+.endm
+
+function swiglu_neon, export=1
+        prepare_exp
+        fmov    v28.4s, #1.0
+        lsr     column, column, #1
+        for_each_row
+        lsr     left, left, #1                  // It counts the results.
+1:      load16  24, 25, 26, 27, sums
+        add     sums, sums, #64
+        each_vector silu_exponent
+        exp16
+        each_vector logistic_quotient
+        load16  4, 5, 6, 7, sums
+        multiply16
+        put16
+        b.ne    1b
+        end_of_row
+        ret
+endfunc

@@ -1,12 +1,11 @@
 // The ending of the QKV matmul, which fills the KV cache.
 //
 // Kernel gpt2asm_route_neon, with Route arguments. `columns` is a multiple of 16.
-//   The matmul's first `width` columns go to queries[row + r]. The next `width` go to the keys, and the
+//   The matmul's first columns go to queries[row + r]. The next go to the keys, and the
 //   last to the values, at slot rows[row + r].slot. See Cache for their layouts.
 #include "arm64/kernel.h"
 
 sum_stride .req x6
-width      .req x7
 first      .req x8                      // the block's first Row
 cache      .req x9
 layer      .req x10                     // its offset in bytes
@@ -30,16 +29,17 @@ function route_neon, export=1
         load_fields first, cache, args, Route_rows, Route_cache
         mov     x16, #Row_size
         madd    first, row, x16, first
-        load_fields layer, width, args, Route_layer, Route_width
+        ldr     layer, [args, #Route_layer]
         ldr     x16, [cache, #Cache_layer_stride]
         mul     layer, layer, x16
 L(group):
         mov     sums, scratch
         mov     place, first
         mov     left, rows
-        subs    x16, column, width
+        load_fields x16, x17, args, Route_query_width, Route_key_width
+        subs    x16, column, x16
         b.lo    L(queries)
-        subs    x17, x16, width
+        subs    x17, x16, x17
         b.lo    L(keys)
 
         ldr     target, [cache, #Cache_values]  // x17 = the channel

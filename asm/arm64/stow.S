@@ -13,7 +13,7 @@ place       .req x20                    // the current Row
 tokens      .req x21                    // still to do
 work        .req x22                    // the scratch
 cache       .req x23
-heads       .req x24                    // still to do
+heads       .req x24                    // of keys and values, still to do
 key         .req x2                     // this head's floats ...
 key_place   .req x3                     // ... and where its first bytes go
 byte_place  .req x4                     // where its value's first byte goes ...
@@ -72,20 +72,19 @@ function stow_neon, export=1
     .endr
         advance_convert row
 L(token):
-        ldr     heads, [settings, #Stow_heads]
+        load_fields rows, heads, settings, Stow_query_heads, Stow_key_heads
         mov     args, sp
         mov     scratch, work
         mov     row, #0
-        mov     rows, heads
         ldr     x6, [settings, #Stow_kernel]
         blr     x6
 
         mov     args, sp
         mov     scratch, work
         find_places
-        ldr     x13, [settings, #Stow_width]
+        load_fields x6, x13, settings, Stow_query_width, Stow_key_width
         ldr     key, [sp, #Convert_input]
-        add     key, key, x13, lsl #2
+        add     key, key, x6, lsl #2
 L(head):
         mov     in, key
         bl      rotate_row

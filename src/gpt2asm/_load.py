@@ -34,9 +34,11 @@ def load(
     calibration: hub.Source | None = None,
     draft: str | None = None,
     attention: str | None = None,
+    revision: str | None = None,
 ) -> Model:
     """Load an llm.c `.bin`, a nanoGPT checkpoint, a Hugging Face folder or weights file, or a hub name.
 
+    `revision` is a branch, a tag or a commit of a hub name's model and of its own tokenizer.
     `tokenizer` is a path or a hub name; the default is the one beside the weights. `precision`, `threads` and
     `backend` default to GPT2A_PRECISION, GPT2A_THREADS and GPT2A_BACKEND, and then to fp32, a thread for each
     physical core, and the fastest kernels that this CPU has.
@@ -50,7 +52,7 @@ def load(
     # A pickle keeps these as they were given, so that the machine that loads it applies its own defaults.
     given: dict[str, Any] = {"precision": precision, "threads": threads, "backend": backend}
     given |= {"draft": draft, "attention": attention}
-    return open_model(source, Settings.of(**given), tokenizer, calibration, **given)
+    return open_model(source, Settings.of(**given), tokenizer, calibration, revision, **given)
 
 
 def open_model(
@@ -58,6 +60,7 @@ def open_model(
     settings: Settings,
     tokenizer: hub.Source | None,
     calibration: hub.Source | None,
+    revision: str | None = None,
     **given: Any,
 ) -> Model:
     """Load a model with settings that are complete. Unpickling it passes `given` to `load`."""
@@ -66,7 +69,7 @@ def open_model(
         raise InputError(f"calibration is only for int8, but the precision is {precision}")
     backend = backend_for(settings)
     chosen = None if tokenizer is None else open_tokenizer(tokenizer)
-    checkpoint = open_checkpoint(_anchor(source), chosen)
+    checkpoint = open_checkpoint(_anchor(source), chosen, revision)
 
     def pack(precision: str) -> PackedModel:
         tokens = choose_calibration(calibration, checkpoint) if PRECISIONS[precision].quantised else None
@@ -81,6 +84,7 @@ def open_model(
         _anchor(source),
         tokenizer=None if tokenizer is None else _anchor(tokenizer),
         calibration=own_text,
+        revision=revision,
         **given,
     )
     vocabulary = Vocabulary(

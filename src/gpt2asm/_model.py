@@ -45,7 +45,7 @@ class _Running(NamedTuple):
 
 
 class Model:
-    """A GPT-2 model, from `gpt2asm.load`. Threads may share one; their calls take turns."""
+    """A language model, from `gpt2asm.load`. Threads may share one; their calls take turns."""
 
     def __init__(
         self,

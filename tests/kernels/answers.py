@@ -7,6 +7,7 @@ from functools import singledispatch
 
 from gpt2asm._check import attention, cases, linear, measures, sampling
 from gpt2asm._check.whole_pass import WholePass
+from gpt2asm._engine.packed import Heads
 
 from . import model
 from .forward import forward
@@ -25,6 +26,25 @@ def _(case: cases.Embed):
 @expected.register
 def _(case: cases.Layernorm):
     return {"out": model.layernorm(**case.inputs, epsilon=case.epsilon)}
+
+
+@expected.register
+def _(case: cases.RmsNorm):
+    return {"out": model.rmsnorm(case.inputs["x"], case.inputs["gain"], case.epsilon)}
+
+
+@expected.register
+def _(case: cases.Swiglu):
+    return {"out": model.swiglu(**case.inputs)}
+
+
+@expected.register
+def _(case: attention.Rope):
+    out, heads = case.inputs["sums"].copy(), Heads.of(case.config)
+    for first in 0, heads.padded, heads.query_width:
+        head = out[:, first : first + case.head_size]
+        head[...] = model.rope(head, case.inputs["positions"], case.config)
+    return {"out": out}
 
 
 @expected.register

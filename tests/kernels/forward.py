@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpt2asm._engine.packed import padded_head_size
+from gpt2asm._engine.packed import Heads
 from gpt2asm._engine.recipe import INT8, WIDE
 from gpt2asm._prepare.pack import packed_tensors
 
@@ -32,8 +32,10 @@ def forward(weights, tokens, arithmetic="f32", moments=None, attention=model.att
     does, since that decides which channels share a rotation or a chain.
     """
     config, plain = weights.config, arithmetic == "f32"
-    heads, size = config.n_head, config.head_size
-    spread = size if plain else padded_head_size(config)
+    shape, size, positions = Heads.of(config), config.head_size, np.arange(len(tokens))
+    counts = shape.queries, shape.keys, shape.keys
+    spread = size if plain else shape.padded
+    widths = [count * size for count in counts] if plain else [shape.query_width, shape.key_width]
     tensors = (
         {}
         if plain
@@ -41,6 +43,8 @@ def forward(weights, tokens, arithmetic="f32", moments=None, attention=model.att
     )
 
     def norm(x, layer):
+        if config.rms_norm:
+            return model.rmsnorm(x, layer.gain, config.layer_norm_epsilon)
         return model.layernorm(x, layer.gain, layer.bias, config.layer_norm_epsilon)
 
     def linear(x, name, weight, bias):
@@ -49,16 +53,47 @@ def forward(weights, tokens, arithmetic="f32", moments=None, attention=model.att
 
     def layer(x, index, name):
         source = getattr(weights.blocks[index], name)
-        out = linear(x, f"{index}.{name}", source.weight, source.bias)
-        return out if name == "qkv" else out[:, : len(source.bias)]
+        return linear(x, f"{index}.{name}", source.weight, source.bias)
 
-    x = model.embed(weights.wte, weights.wpe, tokens, range(len(tokens)))
-    for index, block in enumerate(weights.blocks):
-        qkv = layer(norm(x, block.ln1), index, "qkv").reshape(len(x), 3, -1)[..., : heads * spread]
-        by_head = qkv.reshape(len(x), 3, heads, spread)[..., :size].transpose(2, 1, 0, 3)
-        attended = np.hstack([_widened(attention(*head), spread) for head in by_head])
-        x = model.residual(x, layer(attended, index, "attproj"))
-        x = model.residual(x, layer(model.gelu(layer(norm(x, block.ln2), index, "fc")), index, "fcproj"))
+    def turned(head):
+        """Packing makes the channels of each pair neighbours, which sets the order of a score's sum."""
+        if not (pairs := config.rotary_pairs):
+            return head
+        if plain:
+            neighbours = np.stack([head[:, :pairs], head[:, pairs : 2 * pairs]], axis=2).reshape(
+                len(head), -1
+            )
+            head = np.hstack([neighbours, head[:, 2 * pairs :]])
+        return model.rope(head, positions, config)
+
+    def attend(x, index):
+        qkv = layer(norm(x, weights.blocks[index].ln1), index, "qkv")
+        queries, keys, values = (
+            [part[:, head * spread :][:, :size] for head in range(count)]
+            for part, count in zip(np.split(qkv, np.cumsum(widths[:2]), axis=1), counts, strict=True)
+        )
+        shared = [head * shape.keys // shape.queries for head in range(shape.queries)]
+        heads = [
+            attention(turned(query), turned(keys[i]), values[i])
+            for query, i in zip(queries, shared, strict=True)
+        ]
+        return layer(np.hstack([_widened(head, spread) for head in heads]), index, "attproj")
+
+    def mlp(x, index):
+        sums = layer(norm(x, weights.blocks[index].ln2), index, "fc")
+        if config.gated:
+            runs = sums.reshape(len(x), -1, 2, config.n_inner if plain else 16)
+            hidden = model.swiglu(*(runs[:, :, half].reshape(len(x), -1) for half in (0, 1)))
+        else:
+            hidden = model.gelu(sums, "gelu_erf" if config.activation_function == "gelu" else "gelu")
+        return layer(hidden[:, : config.n_inner], index, "fcproj")
+
+    wpe = weights.wpe if len(weights.wpe) else np.zeros((len(tokens), config.n_embd), np.float32)
+    x = model.embed(weights.wte, wpe, tokens, positions)
+    for index in range(config.n_layer):
+        attended = model.residual(x, attend(x, index)[:, : config.n_embd])
+        delta = mlp(x if config.parallel_residual else attended, index)
+        x = model.residual(attended, delta[:, : config.n_embd])
 
     x, zeros = norm(x, weights.lnf), np.zeros(config.vocab_size, np.float32)
     centred = linear(x, "head", weights.head.T, zeros)[:, : config.vocab_size]

@@ -5,6 +5,8 @@ import math
 
 import numpy as np
 
+from gpt2asm._engine.rope import frequencies
+
 from . import native
 
 CHUNK = 384
@@ -42,6 +44,20 @@ def layernorm(x, gain, bias, epsilon):
     return _by_row("layernorm", len(gain), [(row, gain, bias, len(gain), epsilon) for row in x])[0]
 
 
+def rmsnorm(x, gain, epsilon):
+    return _by_row("rmsnorm", len(gain), [(row, gain, len(gain), epsilon) for row in x])[0]
+
+
+def rope(head, positions, config):
+    """One head, whose pairs are neighbours. The platform's own functions give the cosines and sines."""
+    angles = np.float32(positions)[:, None] * frequencies(config.rope_theta, config.rotary_dim)
+    cosines, sines = (each(angles.astype(np.float64)).astype(np.float32) for each in (np.cos, np.sin))
+    size = head.shape[1]
+    return _by_row(
+        "rope", size, [(*row, angles.shape[1], size) for row in zip(head, cosines, sines, strict=True)]
+    )[0]
+
+
 def round_half(x):
     return _by_row("round_half", x.size, [(x, x.size)])[0].reshape(x.shape)
 
@@ -64,6 +80,10 @@ def matmul(x, weight, bias, arithmetic="f32", **int8):
 
 def gelu(x, form="gelu"):
     return _by_row(form, x.size, [(x, x.size)])[0].reshape(x.shape)
+
+
+def swiglu(gates, values):
+    return _by_row("swiglu", gates.size, [(gates, values, gates.size)])[0].reshape(gates.shape)
 
 
 def residual(x, delta):

@@ -80,6 +80,20 @@ void layernorm(float *out, const float *x, const float *gain, const float *bias,
     for (long c = 0; c < n; c++) out[c] = fmaf(out[c] * scale, gain[c], bias[c]);
 }
 
+void rmsnorm(float *out, const float *x, const float *gain, long n, float epsilon) {
+    float scale = 1 / sqrtf(lane_sum(x, x, n) / n + epsilon);
+    for (long c = 0; c < n; c++) out[c] = x[c] * scale * gain[c];
+}
+
+// One head of a query or a key, in which each of the first pairs of neighbours turns by its own angle.
+void rope(float *out, const float *x, const float *cosines, const float *sines, long pairs, long size) {
+    for (long c = 0; c < size; c++) out[c] = x[c];
+    for (long i = 0; i < pairs; i++) {
+        out[2 * i] = fmaf(x[2 * i + 1], -sines[i], x[2 * i] * cosines[i]);
+        out[2 * i + 1] = fmaf(x[2 * i], sines[i], x[2 * i + 1] * cosines[i]);
+    }
+}
+
 // Each matmul takes one row x, and a weight of [depth][columns]. Wide fp16 is this one, after round_half.
 void matmul_f32(float *out, const float *x, const float *weight, const float *bias, long depth, long columns) {
     for (long c = 0; c < columns; c++) out[c] = chain(bias[c], x, weight + c, columns, depth);
@@ -172,6 +186,13 @@ void gelu_erf(float *out, const float *x, long n) {
         for (long term = 1; term < 7; term++) p = fmaf(x[i] * x[i], p, odd_terms[term]);
         float e = exponential(fabsf(x[i]) * p);
         out[i] = (x[i] < 0 ? x[i] * e : x[i]) / (1 + e);
+    }
+}
+
+void swiglu(float *out, const float *gates, const float *values, long n) {
+    for (long i = 0; i < n; i++) {
+        float x = gates[i], e = exponential(-fabsf(x));
+        out[i] = (x < 0 ? x * e : x) / (1 + e) * values[i];
     }
 }
 

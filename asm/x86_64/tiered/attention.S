@@ -19,14 +19,16 @@
 function TIERED(attention), export=1
         prologue saved=6, locals=Product_size+8
         find_span
+        find_key_head
         mov     rcx, [settings + Attention_cache]
-        imul    row, [settings + Attention_head_size]   // now the head's first channel
+        imul    row, [settings + Attention_head_size]   // now the first channel of the queries ...
+        imul    head_keys, [settings + Attention_head_size]     // ... and of the keys
+        mov     head_values, head_keys
         mov     rax, [settings + Attention_layer]
         imul    rax, [rcx + Cache_layer_stride]
-        imul    head_keys, row, 64
+        shl     head_keys, 6
         add     head_keys, rax
         add     head_keys, [rcx + Cache_keys]
-        mov     head_values, row
         shr     head_values, 4
         imul    head_values, [rcx + Cache_group_stride]
         add     head_values, rax

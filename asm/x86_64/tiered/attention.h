@@ -54,6 +54,16 @@
         mov     [rsp + head_out], rax
 .endm
 
+// `head_keys` = the number of the head whose keys and values head `row` reads. Clobbers rax and rsi.
+.macro find_key_head
+        mov     rsi, row
+        mov     eax, edx
+        xor     edx, edx
+        div     dword ptr [settings + Attention_group]
+        mov     head_keys, rax
+        mov     row, rsi
+.endm
+
 // Multiply the queries by every key that the span sees. The Product has its input and depth, and rcx is the Cache.
 .macro score_span
         copy    rsp, Product_tiles, settings, Attention_tiles

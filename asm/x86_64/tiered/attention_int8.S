@@ -165,11 +165,11 @@ L(quad):
 function TIERED(attention_int8), export=1
         prologue saved=6, locals=Product_size+24
         find_span
+        find_key_head
         mov     rcx, [settings + Attention_cache]
         mov     rax, [settings + Attention_layer]
         imul    rax, [rcx + Cache_layer_stride]
-        mov     head_keys, [rcx + Cache_head_stride]
-        imul    head_keys, row
+        imul    head_keys, [rcx + Cache_head_stride]
         add     rax, head_keys                          // the offset of this head's region
         mov     head_keys, [rcx + Cache_keys]
         add     head_keys, rax

@@ -18,7 +18,7 @@ L(next):
         mov     place, [rax + Row_position]
         imul    left, [args + Embed_channels], 4
         imul    token, left
-        imul    place, left
+        imul    place, [args + Embed_wpe_stride]
         add     token, [args + Embed_wte]
         add     place, [args + Embed_wpe]
         mov     target, [args + Embed_stride]

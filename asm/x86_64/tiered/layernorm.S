@@ -1,10 +1,13 @@
-// Layer normalisation.
+// Layer normalisation, and its root-mean-square form.
 //
 // Kernel gpt2asm_layernorm_<tier>, with Layernorm arguments. For each row r of the block, with x = input[picks[r]]:
 //   mean   = sum(x) / count
 //   d      = fma(-mean, live, x)                   so padding, which is 0, stays 0 and needs no mask
 //   out[r] = fma(d * (1 / sqrt(sum(d * d) / count + epsilon)), gain, bias)
 // Both sums run over 16 lanes, the second with fused multiply-adds. `out` and `input` are disjoint.
+//
+// Kernel gpt2asm_rmsnorm_<tier> takes the same arguments, and has no mean and no bias:
+//   out[r] = x * (1 / sqrt(sum(x * x) / count + epsilon)) * gain
 #include "x86_64/tiered/kernel.h"
 
 #define source rsi
@@ -42,10 +45,7 @@
         vmovups [target + cursor + \at], m1
 .endm
 
-function TIERED(layernorm), export=1
-        imul    bytes, [args + Layernorm_channels], 4
-        mov     bias, [args + Layernorm_bias]
-L(next):
+.macro find_rows
         mov     source, [args + Layernorm_picks]
         mov     source, [source + 8 * row]
         mov     target, [args + Layernorm_stride]
@@ -53,7 +53,24 @@ L(next):
         imul    target, row
         add     source, [args + Layernorm_input]
         add     target, [args + Layernorm_out]
+.endm
 
+// m2 = 1 / sqrt(the mean square + epsilon), from the lanes of a sum of squares.
+.macro invert_root
+        fold16
+        vdivss  xmm0, xmm0, dword ptr [args + Layernorm_count]
+        vaddss  xmm0, xmm0, dword ptr [args + Layernorm_epsilon]
+        vsqrtss xmm0, xmm0, xmm0
+        vmovss  xmm1, dword ptr CONSTANT(ONE)
+        vdivss  xmm0, xmm1, xmm0
+        vbroadcastss m2, xmm0
+.endm
+
+function TIERED(layernorm), export=1
+        imul    bytes, [args + Layernorm_channels], 4
+        mov     bias, [args + Layernorm_bias]
+L(next):
+        find_rows
         zero16
         across_row add_up
         fold16
@@ -63,17 +80,36 @@ L(next):
         mov     live, [args + Layernorm_live]
         zero16
         across_row centre
-        fold16
-        vdivss  xmm0, xmm0, dword ptr [args + Layernorm_count]
-        vaddss  xmm0, xmm0, dword ptr [args + Layernorm_epsilon]
-        vsqrtss xmm0, xmm0, xmm0
-        vmovss  xmm1, dword ptr CONSTANT(ONE)
-        vdivss  xmm0, xmm1, xmm0
-        vbroadcastss m2, xmm0                   // 1 / the standard deviation
+        invert_root
 
         mov     gain, [args + Layernorm_gain]
         across_row rescale
         next_row L(next)
+        vzeroupper
+        ret
+endfunc
+
+.macro add_square at, lanes
+        vmovups m0, [source + cursor + \at]
+        vfmadd231ps \lanes, m0, m0
+.endm
+
+.macro rescale_source at, lanes
+        vmulps  m0, m2, [source + cursor + \at]
+        vmulps  m0, m0, [gain + cursor + \at]
+        vmovups [target + cursor + \at], m0
+.endm
+
+function TIERED(rmsnorm), export=1
+        imul    bytes, [args + Layernorm_channels], 4
+        mov     gain, [args + Layernorm_gain]
+L(next_rms):
+        find_rows
+        zero16
+        across_row add_square
+        invert_root
+        across_row rescale_source
+        next_row L(next_rms)
         vzeroupper
         ret
 endfunc

@@ -5,6 +5,8 @@
 //   gpt2asm_gelu_<tier>       gelu(sums[r][c])           for a multiple of 16; constants.h has the error
 //   gpt2asm_gelu_erf_<tier>   the same, in the erf form
 //   gpt2asm_residual_<tier>   itself + sums[r][c]        for a multiple of 16; one rounding
+//
+// gpt2asm_swiglu_<tier> writes half as many columns as it reads, as arm64/output.S describes.
 #include "x86_64/tiered/exp.h"
 
 #define target        rdx               // takes the place of `row`
@@ -95,6 +97,15 @@ function TIERED(residual), export=1
         ret
 endfunc
 
+// m0 = x times a logistic function of x, for x in m3, and minus the magnitude of that function's argument in m0.
+.macro times_logistic
+        vector_exp
+        vmulps  m1, m3, m0
+        vaddps  m0, m0, CONSTANT(ONE)
+        vmaxps  m1, m1, m3
+        vdivps  m0, m1, m0
+.endm
+
 // The coefficients of the polynomial in x * x come highest first.
 .macro gelu_kernel name, leading, others:vararg
 function \name, export=1
@@ -108,11 +119,7 @@ function \name, export=1
     .endr
         vandps  m0, m3, CONSTANT(MAGNITUDE)
         vmulps  m0, m0, m1
-        vector_exp
-        vmulps  m1, m3, m0
-        vaddps  m0, m0, CONSTANT(ONE)
-        vmaxps  m1, m1, m3
-        vdivps  m0, m1, m0
+        times_logistic
         put     1b
         end_of_row
         vzeroupper
@@ -122,3 +129,25 @@ endfunc
 
         gelu_kernel TIERED(gelu), GELU_3, GELU_1
         gelu_kernel TIERED(gelu_erf), ERF_13, ERF_11, ERF_9, ERF_7, ERF_5, ERF_3, ERF_1
+
+// Here `index` counts the columns that are read, and each result goes half as far along.
+.macro gate at, lanes
+        vmovaps m3, [scratch + 4 * index + \at]
+        vorps   m0, m3, CONSTANT(MINUS_ZERO)
+        times_logistic
+        vmulps  m0, m0, [scratch + 4 * index + \at + 64]
+        vmovups [target + 2 * index + \at], m0
+.endm
+
+function TIERED(swiglu), export=1
+        prepare_exp
+        shr     column, 1
+        for_each_row
+1:      each_vector gate
+        add     index, 32
+        cmp     index, columns
+        jb      1b
+        end_of_row
+        vzeroupper
+        ret
+endfunc

@@ -1,7 +1,7 @@
 // The ending of the QKV matmul, which fills the KV cache.
 //
 // Kernel gpt2asm_route_<tier>, with Route arguments. `columns` is a multiple of 16.
-//   The matmul's first `width` columns go to queries[row + r]. The next `width` go to the keys, and the
+//   The matmul's first columns go to queries[row + r]. The next go to the keys, and the
 //   last to the values, at slot rows[row + r].slot. See Cache for their layouts.
 //   It takes a group of 16 columns at a time, and with each row asks for a line that the next group will write.
 #include "x86_64/tiered/kernel.h"
@@ -37,10 +37,10 @@ L(group):
         mov     target, [args + Route_layer]
         imul    target, [cache + Cache_layer_stride]
         mov     r10, column
-        sub     r10, [args + Route_width]
+        sub     r10, [args + Route_query_width]
         jb      L(queries)
         mov     r11, r10
-        sub     r11, [args + Route_width]
+        sub     r11, [args + Route_key_width]
         jb      L(keys)
 
         shr     r11, 4                          // r11 was the channel

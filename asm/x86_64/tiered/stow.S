@@ -9,7 +9,7 @@
 #define left     r12                    // rows
 #define rotated  r13                    // the scratch
 #define region   r14                    // the offset of this layer and head in the cache
-#define heads    r15                    // still to do
+#define heads    r15                    // of keys and values, still to do
 #define cache    rcx
 #define slot     rdx
 #define target   r9
@@ -106,18 +106,24 @@
 .macro prefetch_next_token
         mov     source, [rsp + head_query]
         add     source, [settings + Stow_input_stride]
-        mov     r10, [settings + Stow_width]
+        mov     r10, [settings + Stow_query_width]
+        mov     r11, [settings + Stow_key_width]
+        add     r11, r10
         xor     eax, eax
 1:      prefetcht0 [source]
         prefetcht0 [source + 4 * r10]
-        prefetcht0 [source + 8 * r10]
+        prefetcht0 [source + 4 * r11]
         add     source, 64
         repeat_across_row 1b, 16
 .endm
 
-// Rotate this head's key or value, which lies so many widths after its query.
-.macro rotate_part widths
-        imul    source, [settings + Stow_width], 4 * \widths
+// Rotate this head's key, or its value, which lies the keys' width further on.
+.macro rotate_part is_value
+        mov     source, [settings + Stow_query_width]
+    .if \is_value
+        add     source, [settings + Stow_key_width]
+    .endif
+        shl     source, 2
         add     source, [rsp + head_query]
         call    TIERED(rotate_row)
 .endm
@@ -135,11 +141,11 @@ function TIERED(stow), export=1
     .endr
         advance_convert row
 L(token):
-        mov     heads, [settings + Stow_heads]
+        mov     heads, [settings + Stow_key_heads]
         mov     args, rsp
         mov     scratch, rotated
         xor     edx, edx
-        mov     rows, heads
+        mov     rows, [settings + Stow_query_heads]
         call    qword ptr [settings + Stow_kernel]
 
         mov     args, rsp
@@ -155,9 +161,9 @@ L(token):
         copy    rsp, head_query, rsp, Convert_input
 L(head):
         prefetch_next_token
-        rotate_part 1
+        rotate_part is_value=0
         stow_key
-        rotate_part 2
+        rotate_part is_value=1
         stow_value
         mov     rax, [rsp + Convert_input_stride]
         add     [rsp + head_query], rax

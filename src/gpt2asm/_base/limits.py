@@ -8,10 +8,11 @@ from gpt2asm._base.errors import FormatError
 from gpt2asm._base.files import read_start
 
 # These limits protect two 32-bit numbers in the assembly. The x86-64 code divides the number of a grid's
-# items in 32 bits. An int8 matmul sums in 32 bits, which is exact for up to 133,000 products.
+# items in 32 bits. An int8 matmul sums in 32 bits, which is exact for up to 133,000 products. The rotary
+# table is accurate for angles of up to 2^20.
 DIMENSIONS = {
     "vocab_size": 2**20,
-    "context_length": 2**15,
+    "context_length": 2**20,
     "n_layer": 2**10,
     "n_head": 2**10,
     "n_embd": 2**14,

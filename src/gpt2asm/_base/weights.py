@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,30 +27,52 @@ class Config:
     n_inner: int  # the width of the MLP, 4C in GPT-2
     eot_token: int | None  # the id that ends a text, if the model has one
     layer_norm_epsilon: float = 1e-5
-    activation_function: str = "gelu_new"  # GELU's tanh form, or "gelu" for its erf form
+    activation_function: str = "gelu_new"  # GELU's tanh form, "gelu" for its erf form, or "swiglu"
     scale_attn_weights: bool = True  # divide attention's scores by the root of the head size
     scale_attn_by_inverse_layer_idx: bool = False  # and by the layer's number, counted from 1
-    # The id that starts a text, which is `eot_token` unless another is given.
-    bos_token: int | None = field(default=None, kw_only=True)
+    _: KW_ONLY
+    bos_token: int | None = None  # the id that starts a text, which is `eot_token` unless another is given
+    model_type: str = "gpt2"  # the family, which decides only what the tensors are called
+    n_kv_head: int | None = None  # the heads of keys and values, if groups of queries share them
+    head_dim: int | None = None  # the channels of a head, if the heads do not divide C among them
+    rope_theta: float | None = None  # the base of rotary positions, which take the place of learned ones
+    rotary_dim: int = 0  # how many of each head's channels they turn
+    rms_norm: bool = False  # whether the norms leave the mean in, and have no bias
+    parallel_residual: bool = False  # whether the MLP reads the block's input, as attention does
 
     def __post_init__(self) -> None:
         if self.bos_token is None:
             vars(self)["bos_token"] = self.eot_token
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        """Older pickles have no `bos_token`."""
+        """Older pickles lack the later fields, for which the class has defaults."""
         vars(self).update(state)
         self.__post_init__()
 
     @property
     def head_size(self) -> int:
         """The channels of one attention head."""
-        return self.n_embd // self.n_head
+        return self.head_dim or self.n_embd // self.n_head
+
+    @property
+    def kv_heads(self) -> int:
+        """The heads of keys, and of values. Each serves a group of consecutive heads of queries."""
+        return self.n_kv_head or self.n_head
+
+    @property
+    def rotary_pairs(self) -> int:
+        """Channel i of a query or a key turns with channel i + this. An odd `rotary_dim` is rounded up."""
+        return (self.rotary_dim + 1) // 2
+
+    @property
+    def gated(self) -> bool:
+        """Whether the MLP's first layer has two halves, of which one is a gate for the other."""
+        return self.activation_function == "swiglu"
 
 
 @dataclass(frozen=True)
 class Norm:
-    """A layernorm's parameters, each (C,)."""
+    """A norm's parameters, each (C,). A bias that a model lacks is zeros, here and in Linear."""
 
     gain: Floats
     bias: Floats
@@ -69,10 +91,10 @@ class Block:
     """One transformer block, in llm.c's names."""
 
     ln1: Norm
-    qkv: Linear  # (C, 3C): every head's queries, then the keys, then the values
-    attproj: Linear  # (C, C)
+    qkv: Linear  # (C, 3C) in GPT-2: every head's queries, then the keys, then the values
+    attproj: Linear  # (the queries' channels, C)
     ln2: Norm
-    fc: Linear  # (C, n_inner)
+    fc: Linear  # (C, n_inner); or, if it is gated, all the gates and then as many more columns
     fcproj: Linear  # (n_inner, C)
 
 
@@ -82,7 +104,7 @@ class Weights:
 
     config: Config
     wte: Floats  # (V, C)
-    wpe: Floats  # (context_length, C)
+    wpe: Floats  # (context_length, C), or no rows if the positions are rotary
     blocks: tuple[Block, ...]
     lnf: Norm
     head: Floats  # (V, C); `wte` itself where the two are tied

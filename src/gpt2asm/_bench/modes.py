@@ -33,7 +33,12 @@ class Mode(NamedTuple):
         return "" if self.attention == "fp32" else f"{self.precision}, {self.attention} attention"
 
     def load(
-        self, source: str, threads: int | None, tokenizer: str | None = None, calibration: str | None = None
+        self,
+        source: str,
+        threads: int | None,
+        tokenizer: str | None = None,
+        calibration: str | None = None,
+        revision: str | None = None,
     ) -> Model:
         """Load a model in this mode. Only the modes that calibrate use `calibration`."""
         settings = Settings(
@@ -50,6 +55,7 @@ class Mode(NamedTuple):
             settings,
             tokenizer,
             calibration if PRECISIONS[self.draft or self.precision].quantised else None,
+            revision,
         )
 
 

@@ -52,7 +52,7 @@ def byte_attention_cases() -> Iterator[Case]:
     """Cases that reach every mix tile, and blocks that are read in place as well as joined ones."""
     for rows in range(1, _TILE_ROWS - 1):
         yield attention.ByteAttention(rows, 0, 2, 24)
-    yield attention.ByteAttention(7, 70, 55, 80)
+    yield attention.ByteAttention(7, 70, 55, 80, group=2)
     yield attention.ByteAttention(1, 4, 66, 64, reach=16.0)
 
 
@@ -60,6 +60,7 @@ def kernel_cases(backend: Backend) -> Iterator[Case]:
     """Cases for each kernel. Keep them small: the gate runs them at load."""
     yield cases.Embed(3, 65)
     yield cases.Layernorm(3, 100)
+    yield cases.RmsNorm(3, 100)
     for scheme in backend.schemes.values():
         yield from scheme_cases(scheme)
         yield measures.TargetLogit(scheme)
@@ -68,9 +69,11 @@ def kernel_cases(backend: Backend) -> Iterator[Case]:
     yield cases.Output("residual", 2, 80)
     yield cases.Output("gelu", 3, 80, reach=16.0)
     yield cases.Output("gelu_erf", 3, 80)
-    yield attention.Route(3, 64, 80)
+    yield cases.Swiglu(3, 48, reach=16.0)
+    yield attention.Rope(3, 40, 19, 80)
+    yield attention.Route(3, 128, 64, 80)
     yield attention.Attention(1, 17, 66, 80)
-    yield attention.Attention(7, 5, 3, 32, reach=16.0)
+    yield attention.Attention(7, 5, 3, 32, reach=16.0, group=3)
     if backend.byte_attention:
         yield from byte_attention_cases()
     for ties in False, True:

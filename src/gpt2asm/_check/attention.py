@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from gpt2asm._base.weights import Config
 from gpt2asm._check.case import FIRST_ROW, Arrays, Case
 from gpt2asm._check.cases import table
 from gpt2asm._check.rig import Array, Rig
 from gpt2asm._engine.attention import ByteHeads, score_floats
 from gpt2asm._engine.kv_cache import Region
+from gpt2asm._engine.packed import Heads
+from gpt2asm._engine.rope import RopeTable
 from gpt2asm._host import library
 from gpt2asm._host.library import struct
 from gpt2asm._host.memory import GROUP, LANES, round_up, row_floats
 
 _LAYERS = 2  # in a cache; the cases use the last
+_POSITIONS = 300
 
 
 def _cache(rig: Rig, slots: int, width: int) -> tuple[Any, Array, Array]:
@@ -37,19 +41,62 @@ def _cache(rig: Rig, slots: int, width: int) -> tuple[Any, Array, Array]:
 
 
 @dataclass(frozen=True)
+class Rope(Case):
+    """Two heads of queries and one of keys and values, at scattered positions, in blocks of `block` columns.
+
+    The table is the package's own, so the answer vouches for its bits too.
+    """
+
+    rows: int
+    head_size: int
+    rotary_dim: int
+    block: int
+    theta: float = 10_000.0
+
+    @property
+    def config(self) -> Config:
+        """That of a model with such heads."""
+        plain = Config(1, _POSITIONS, 1, 2, 2 * self.head_size, 1, None)
+        return replace(plain, n_kv_head=1, rope_theta=self.theta, rotary_dim=self.rotary_dim)
+
+    def generate(self) -> Arrays:
+        positions = self.integers("positions", _POSITIONS, self.rows)
+        positions[0] = _POSITIONS - 1
+        return {"sums": self.floats("sums", self.rows, Heads.of(self.config).columns), "positions": positions}
+
+    def run(self, rig: Rig) -> Arrays:
+        rope, done = RopeTable(self.config), []
+        rope.cover(_POSITIONS)
+        args = struct(
+            "Rope",
+            rows=table(rig, "Row", self.rows, position=self.inputs["positions"]),
+            places=rig.copy(rope.places()),
+            table=rig.copy(rope.turns),
+            stride=rope.turns.strides[0],
+        )
+        for first in range(0, self.inputs["sums"].shape[1], self.block):
+            sums = self.inputs["sums"][:, first : first + self.block]
+            scratch, columns = rig.sums(sums), sums.shape[1]
+            done.append(scratch[:, :columns])
+            rig.run("rope", args, scratch, (FIRST_ROW, self.rows, first, columns), done[-1:])
+        return {"out": np.hstack(done)}
+
+
+@dataclass(frozen=True)
 class Route(Case):
     """All the queries, keys and values of rows with scattered slots, in blocks of `block` columns."""
 
     rows: int
-    width: int
+    width: int  # of the queries
+    key_width: int
     block: int
 
     def generate(self) -> Arrays:
-        return {"sums": self.floats("sums", self.rows, 3 * self.width)}
+        return {"sums": self.floats("sums", self.rows, self.width + 2 * self.key_width)}
 
     def run(self, rig: Rig) -> Arrays:
         slots = [(47 + 7 * row) % 48 for row in range(self.rows)]
-        cache, keys, values = _cache(rig, 48, self.width)
+        cache, keys, values = _cache(rig, 48, self.key_width)
         queries = rig.blank(FIRST_ROW + self.rows, row_floats(self.width))
         args = struct(
             "Route",
@@ -58,7 +105,8 @@ class Route(Case):
             rows=table(rig, "Row", self.rows, slot=slots),
             cache=cache,
             layer=_LAYERS - 1,
-            width=self.width,
+            query_width=self.width,
+            key_width=self.key_width,
         )
         # For each row, the places of its groups of 16 columns.
         places = [
@@ -69,7 +117,7 @@ class Route(Case):
             ]
             for query, slot in zip(queries[FIRST_ROW:], slots, strict=True)
         ]
-        for first in range(0, 3 * self.width, self.block):
+        for first in range(0, self.width + 2 * self.key_width, self.block):
             sums = self.inputs["sums"][:, first : first + self.block]
             writes = [place for row in places for place in row[first // LANES :][: self.block // LANES]]
             rig.run("route", args, rig.sums(sums), (FIRST_ROW, self.rows, first, sums.shape[1]), writes)
@@ -78,13 +126,17 @@ class Route(Case):
 
 @dataclass(frozen=True)
 class Attention(Case):
-    """The second head of one span, whose first row sees `prefix` keys and then `own`. Other slots are NaN."""
+    """One span, whose first row sees `prefix` keys and then `own`. Other slots are NaN.
+
+    There are two heads of keys, each with a `group` of queries, and the case takes the very last of those.
+    """
 
     rows: int
     prefix: int
     own: int
     head_size: int
     reach: float = 2.0
+    group: int = 1
 
     @property
     def scale(self) -> float:
@@ -115,8 +167,10 @@ class Attention(Case):
         for half, name in (keys, "keys"), (values, "values"):
             half[slots // LANES, slots % LANES, size // LANES :] = given[name].reshape(seen, -1, LANES)
 
-        queries, out = (rig.blank(FIRST_ROW + self.rows, row_floats(2 * size)) for _ in range(2))
-        queries[FIRST_ROW:, size : 2 * size] = given["queries"]
+        head = 2 * self.group - 1
+        own = np.s_[FIRST_ROW:, head * size : (head + 1) * size]
+        queries, out = (rig.blank(FIRST_ROW + self.rows, row_floats((head + 1) * size)) for _ in range(2))
+        queries[own] = given["queries"]
         args = struct(
             "Attention",
             tiles=library.address(rig.backend.tiles["f32"]),
@@ -127,12 +181,13 @@ class Attention(Case):
             cache=cache,
             layer=_LAYERS - 1,
             head_size=size,
+            group=self.group,
             zeros=rig.copy(np.zeros(round_up(max(seen, size), LANES), np.float32)),
             scale=self.scale,
         )
         scratch = rig.scratch(score_floats(self.rows, seen))
-        block = out[FIRST_ROW:, size : 2 * size]
-        rig.run("attention", args, scratch, (1, 1, FIRST_ROW, 1), [block, scratch])
+        block = out[own]
+        rig.run("attention", args, scratch, (head, 1, FIRST_ROW, 1), [block, scratch])
         return {"out": block}
 
 
@@ -141,16 +196,15 @@ class ByteAttention(Attention):
     """The same for int8 attention, after `stow` has filled the cache. The head may have any size."""
 
     def run(self, rig: Rig) -> Arrays:
-        given, padded = self.inputs, round_up(self.head_size, LANES)
+        given, shape = self.inputs, Heads(2 * self.group, 2, self.head_size)
         slots, parts = self._places()
-        seen = len(slots)
-        heads = ByteHeads(
-            rig.backend, FIRST_ROW + seen, 2, self.head_size, lambda *form: rig.copy(np.zeros(*form))
-        )
-        for part, name in enumerate(("queries", "keys", "values")):
-            columns = heads.floats[-len(given[name]) :, part * heads.width :]
-            columns[:, : self.head_size] = 3  # The first head's results would differ.
-            columns[:, padded : padded + self.head_size] = given[name]
+        seen, head, padded = len(slots), shape.queries - 1, shape.padded
+        heads = ByteHeads(rig.backend, FIRST_ROW + seen, shape, lambda *form: rig.copy(np.zeros(*form)))
+        starts = {"queries": 0, "keys": shape.query_width, "values": shape.query_width + shape.key_width}
+        for name, start in starts.items():
+            columns, others = heads.floats[-len(given[name]) :, start:], head if name == "queries" else 1
+            columns[:, : others * padded] = 3  # The other heads' results would differ.
+            columns[:, others * padded :][:, : self.head_size] = given[name]
         region = Region(round_up(int(slots.max()) + 1, LANES), heads.depth)
         regions = rig.blank(_LAYERS, 2, region.size, dtype=np.int8)
         where = {"cache": region.layout(regions), "layer": _LAYERS - 1}
@@ -164,16 +218,20 @@ class ByteAttention(Attention):
                 writes = [regions[-1], heads.queries[FIRST_ROW + first : FIRST_ROW + end], scratch]
                 rig.run("stow", stow, scratch, (FIRST_ROW + first, end - first, 0, 1), writes)
 
-        out, first = rig.blank(FIRST_ROW + seen, row_floats(2 * padded)), FIRST_ROW + seen - self.rows
+        out, first = rig.blank(FIRST_ROW + seen, row_floats(shape.query_width)), FIRST_ROW + seen - self.rows
         args = heads.attention(
             out=out,
             stride=out.strides[0],
             spans=table(rig, "Span", 1, row=first, rows=self.rows, **parts),
             head_size=padded,
+            group=self.group,
             zeros=rig.copy(np.zeros(max(round_up(seen, LANES), heads.depth), np.float32)),
             scale=self.scale / GROUP,
             **where,
         )
-        scratch, block = rig.scratch(heads.scratch_floats(self.rows, seen)), out[first:, padded : 2 * padded]
-        rig.run("attention_int8", args, scratch, (1, 1, FIRST_ROW, 1), [block, scratch])
+        scratch, block = (
+            rig.scratch(heads.scratch_floats(self.rows, seen)),
+            out[first:, head * padded :][:, :padded],
+        )
+        rig.run("attention_int8", args, scratch, (head, 1, FIRST_ROW, 1), [block, scratch])
         return {"out": block[:, : self.head_size], "padding": block[:, self.head_size :]}

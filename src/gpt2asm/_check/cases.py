@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from gpt2asm._check.rig import Array, Rig
 from gpt2asm._engine.grids import HEAD_CHUNK
 from gpt2asm._host import library
 from gpt2asm._host.library import struct
-from gpt2asm._host.memory import GROUP, row_floats
+from gpt2asm._host.memory import GROUP, LANES, row_floats
 
 
 def column(rig: Rig, values: Array) -> Array:
@@ -51,7 +51,16 @@ class Embed(Case):
         rows = table(rig, "Row", self.rows, token=given["tokens"], position=given["positions"])
         out = rig.blank(len(rows), row_floats(self.channels))
         width = wte.shape[1]
-        args = struct("Embed", out=out, stride=out.strides[0], rows=rows, wte=wte, wpe=wpe, channels=width)
+        args = struct(
+            "Embed",
+            out=out,
+            stride=out.strides[0],
+            rows=rows,
+            wte=wte,
+            wpe=wpe,
+            channels=width,
+            wpe_stride=wpe.strides[0],
+        )
         block = out[FIRST_ROW:, :width]
         rig.run("embed", args, None, (FIRST_ROW, self.rows, 0, 1), [block])
         return {"out": block[:, : self.channels], "padding": block[:, self.channels :]}
@@ -66,6 +75,8 @@ class Layernorm(Case):
     centre: float = 0.5
     reach: float = 2.0
     epsilon: float = 1e-5
+
+    kernel: ClassVar[str] = "layernorm"
 
     def generate(self) -> Arrays:
         x = self.floats("x", self.rows, self.channels, reach=self.reach) + np.float32(self.centre)
@@ -94,8 +105,39 @@ class Layernorm(Case):
             epsilon=self.epsilon,
         )
         block = out[FIRST_ROW:, : len(live)]
-        rig.run("layernorm", args, None, (FIRST_ROW, self.rows, 0, 1), [block])
+        rig.run(self.kernel, args, None, (FIRST_ROW, self.rows, 0, 1), [block])
         return {"out": block[:, : self.channels], "padding": block[:, self.channels :]}
+
+
+@dataclass(frozen=True)
+class RmsNorm(Layernorm):
+    """The same, for the kernel that must ignore the mean and the bias."""
+
+    kernel: ClassVar[str] = "rmsnorm"
+
+
+@dataclass(frozen=True)
+class Swiglu(Case):
+    """So many gates and their values, in a block that does not begin at the first column."""
+
+    rows: int
+    columns: int
+    reach: float = 8.0
+
+    def generate(self) -> Arrays:
+        shape = self.rows, self.columns
+        return {
+            "gates": self.floats("gates", *shape, reach=self.reach),
+            "values": self.floats("values", *shape),
+        }
+
+    def run(self, rig: Rig) -> Arrays:
+        runs = [self.inputs[name].reshape(self.rows, -1, LANES) for name in ("gates", "values")]
+        scratch = rig.sums(np.stack(runs, axis=2).reshape(self.rows, -1))
+        out = rig.blank(FIRST_ROW + self.rows, GROUP // 2 + self.columns)
+        args, block = struct("Output", out=out, stride=out.strides[0]), out[FIRST_ROW:, GROUP // 2 :]
+        rig.run("swiglu", args, scratch, (FIRST_ROW, self.rows, GROUP, 2 * self.columns), [block])
+        return {"out": block}
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ _WINDOWS = 8
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="(default: 3)")
     parser.add_argument("--json", action="store_true", help="print every measurement")
-    # This abbreviation was released, and argparse would now find that it fits two options.
+    # These abbreviations were released, and argparse would now find that each fits two options.
+    parser.add_argument("--r", dest="rounds", type=int, default=argparse.SUPPRESS, help=argparse.SUPPRESS)
     parser.add_argument("--j", dest="json", action="store_true", help=argparse.SUPPRESS)
     choice.add_option(parser)
     add_model_options(parser)
@@ -35,7 +36,7 @@ def run(options: argparse.Namespace) -> None:
 
     rounds = integer("--rounds", options.rounds, 1)
     only = options.precision and settings.chosen_precision(options.precision)
-    given = {name: getattr(options, name) for name in ("tokenizer", "threads", "calibration")}
+    given = {name: getattr(options, name) for name in ("tokenizer", "threads", "calibration", "revision")}
     wanted = choice.merged(options.jobs or [])
     attention = bool(wanted)
     if options.attention is not None:

@@ -20,6 +20,7 @@ _FLAGS = {
     "calibration": "--calibration",
     "max_tokens": "-n/--max-tokens",
     "precision": "--precision",
+    "revision": "--revision",
     "separator": "--separator",
     "stop": "--stop",
     "temperature": "--temperature",
@@ -36,8 +37,9 @@ def add_special_tokens_option(parser: argparse._ActionsContainer) -> None:
     )
 
 
-def add_tokenizer_option(parser: argparse._ActionsContainer) -> None:
-    """Add --tokenizer."""
+def add_source_options(parser: argparse._ActionsContainer) -> None:
+    """Add --revision and --tokenizer."""
+    parser.add_argument("--revision", help="a hub model's branch, tag or commit (default: main)")
     parser.add_argument("--tokenizer", help="a path or a hub name (default: the one beside the weights)")
 
 
@@ -51,7 +53,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> argparse._ActionsConta
         help="an llm.c .bin, a nanoGPT checkpoint, a Hugging Face folder or weights file, or a hub name "
         "(default: gpt2)",
     )
-    add_tokenizer_option(group)
+    add_source_options(group)
     group.add_argument("--precision", help="fp32, fp16, int8, amx or amx16 (default: fp32)")
     group.add_argument(
         "--attention",
@@ -77,6 +79,7 @@ def load_model(options: argparse.Namespace, draft: str | None = None) -> gpt2asm
         calibration=options.calibration,
         draft=draft,
         attention=options.attention,
+        revision=options.revision,
     )
 
 

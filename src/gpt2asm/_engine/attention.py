@@ -15,13 +15,13 @@ from gpt2asm._base.weights import Config
 from gpt2asm._engine.backends import Backend
 from gpt2asm._engine.grids import Grids
 from gpt2asm._engine.kv_cache import KVCache, byte_cache, float_cache, slots_for
-from gpt2asm._engine.packed import attention_width, padded_head_size
+from gpt2asm._engine.packed import Heads
 from gpt2asm._engine.rows import SPAN_ROWS
 from gpt2asm._engine.steps import Buffer, Call, Step, output
 from gpt2asm._engine.workspace import Workspace
 from gpt2asm._host import library
 from gpt2asm._host.library import struct
-from gpt2asm._host.memory import GROUP, LANES, allocate, allocate_rows, round_up, row_floats
+from gpt2asm._host.memory import GROUP, allocate, allocate_rows, round_up, row_floats
 
 _EVERY_SIGN = -0x7F7F7F80  # 0x80808080 as an int32, which makes four signed bytes unsigned
 
@@ -31,6 +31,7 @@ class Attention(ABC):
 
     def __init__(self, config: Config, backend: Backend, work: Workspace) -> None:
         self._config, self._backend, self._work = config, backend, work
+        self._heads = Heads.of(config)
 
     @abstractmethod
     def new_cache(self, tokens: int, *, transient: bool = False) -> KVCache:
@@ -61,7 +62,8 @@ class Attention(ABC):
             "spans": work.tables.spans,
             "cache": work.cache,
             "layer": layer,
-            "head_size": padded_head_size(config),
+            "head_size": self._heads.padded,
+            "group": config.n_head // config.kv_heads,
             "zeros": work.zeros,
             "scale": np.float32(1 / divisor) / gain,
         }
@@ -72,7 +74,7 @@ class FloatAttention(Attention):
 
     def __init__(self, config: Config, backend: Backend, work: Workspace) -> None:
         super().__init__(config, backend, work)
-        self._queries = allocate_rows(len(work.attended), attention_width(config), huge=True)
+        self._queries = allocate_rows(len(work.attended), self._heads.query_width, huge=True)
 
     def new_cache(self, tokens: int, *, transient: bool = False) -> KVCache:
         return float_cache(self._config, slots_for(tokens), transient=transient)
@@ -85,7 +87,8 @@ class FloatAttention(Attention):
             rows=self._work.tables.rows,
             cache=self._work.cache,
             layer=layer,
-            width=attention_width(self._config),
+            query_width=self._heads.query_width,
+            key_width=self._heads.key_width,
         )
 
     def steps(self, layer: int, out: Buffer, grids: Grids) -> Iterator[Step]:
@@ -103,29 +106,25 @@ class ByteAttention(Attention):
 
     def __init__(self, config: Config, backend: Backend, work: Workspace) -> None:
         super().__init__(config, backend, work)
-        self._heads = ByteHeads(
-            backend,
-            len(work.attended),
-            config.n_head,
-            config.head_size,
-            lambda shape, kind: allocate(shape, kind, huge=True),
+        self._bytes = ByteHeads(
+            backend, len(work.attended), self._heads, lambda shape, kind: allocate(shape, kind, huge=True)
         )
 
     def new_cache(self, tokens: int, *, transient: bool = False) -> KVCache:
         return byte_cache(self._config, slots_for(tokens), transient=transient)
 
     def ending(self, layer: int) -> Call:
-        return output("store", self._heads.floats)
+        return output("store", self._bytes.floats)
 
     def steps(self, layer: int, out: Buffer, grids: Grids) -> Iterator[Step]:
-        stow = self._heads.stow(rows=self._work.tables.rows, cache=self._work.cache, layer=layer)
+        stow = self._bytes.stow(rows=self._work.tables.rows, cache=self._work.cache, layer=layer)
         yield Step("attention", grids.by_row(picked=False), [("stow", stow)])
-        args = self._heads.attention(**self._fields(layer, out, gain=GROUP))
+        args = self._bytes.attention(**self._fields(layer, out, gain=GROUP))
         yield Step("attention", grids.attention, [("attention_int8", args)])
 
     @property
     def scratch_floats(self) -> int:
-        return self._heads.scratch_floats(SPAN_ROWS, self._config.context_length)
+        return self._bytes.scratch_floats(SPAN_ROWS, self._config.context_length)
 
 
 class ByteHeads:
@@ -135,18 +134,18 @@ class ByteHeads:
         self,
         backend: Backend,
         rows: int,
-        heads: int,
-        size: int,
+        heads: Heads,
         zeros: Callable[[tuple[int, ...], DTypeLike], Buffer],
     ) -> None:
         assert backend.byte_attention
         self._backend, (self._scheme, self._mix_tiles) = backend, backend.byte_attention
-        self._padded, self.depth = round_up(size, LANES), round_up(size, GROUP)
-        self.width = round_up(heads * self._padded, GROUP)
-        self.floats = zeros((rows, row_floats(3 * self.width + self.depth)), np.float32)
-        self.queries = zeros((rows, heads, self._scheme.row_length(self.depth)), self._scheme.input_type)
+        self._heads, self.depth = heads, round_up(heads.size, GROUP)
+        self.floats = zeros((rows, row_floats(heads.columns + self.depth)), np.float32)
+        self.queries = zeros(
+            (rows, heads.queries, self._scheme.row_length(self.depth)), self._scheme.input_type
+        )
         self._centre, self._live, self._shrink = zeros((3, self.depth), np.float32)
-        self._live[:size] = 1  # A rotation reads past its head, and this blanks what it finds there.
+        self._live[: heads.size] = 1  # A rotation reads past its head, and this blanks what it finds there.
         self._shrink[:] = 1 / GROUP  # Rotating twice multiplies by GROUP.
 
     def stow(self, **fields: Any) -> Any:
@@ -158,7 +157,7 @@ class ByteHeads:
             out=queries,
             out_stride=queries.strides[1],
             input=self.floats,
-            input_stride=4 * self._padded,
+            input_stride=4 * self._heads.padded,
             centre=self._centre,
             smooth=self._live,
             channels=self.depth,
@@ -169,8 +168,10 @@ class ByteHeads:
             kernel=self._backend.kernel(self._scheme.convert),
             query_stride=queries.strides[0],
             input_stride=self.floats.strides[0],
-            width=self.width,
-            heads=queries.shape[1],
+            query_width=self._heads.query_width,
+            key_width=self._heads.key_width,
+            query_heads=self._heads.queries,
+            key_heads=self._heads.keys,
             flip=_EVERY_SIGN if self._scheme.spills else 0,
             **fields,
         )

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gpt2asm._base.errors import FormatError
 from gpt2asm._base.weights import Floats
-from gpt2asm._engine.attention import ATTENTIONS
+from gpt2asm._engine.attention import ATTENTIONS, Attention
 from gpt2asm._engine.grids import Grids
 from gpt2asm._engine.kv_cache import KVCache
 from gpt2asm._engine.meter import Measured, Measures, Meter
@@ -24,26 +24,33 @@ from gpt2asm._engine.steps import Plan, Step
 from gpt2asm._engine.workspace import Workspace, scratch_floats
 from gpt2asm._host import library
 
+TRANSIENT_SLOTS = 4
 _LEAST_CAPACITY = 512  # With this many rows, a model with a short context still packs many texts into a pass.
+_MOST_CAPACITY = 1024  # More rows would be no faster, so a pass has them only for a text that is as long.
 
 
 class Engine:
     """A pass takes pieces of sequences, and runs the head on the rows that are picked.
 
-    Rows are numbered through the pieces, in order. A pass has at most `capacity` rows and as many picks.
-    With no cache, slots refer to a transient one of `transient_slots`.
+    Rows are numbered through the pieces, in order. A pass has up to `capacity` rows and as many picks, or up
+    to `capacity_for` its longest sequence. With no cache, slots refer to a transient one, which has
+    TRANSIENT_SLOTS for each row of that capacity.
     """
+
+    # These are replaced together, when a pass first outgrows them.
+    work: Workspace
+    _attention: Attention
+    _transient: KVCache
+    _plans: dict[tuple[str, bool, bool], Plan]
 
     def __init__(self, model: PackedModel, runtime: Runtime, attention: str = "fp32") -> None:
         self.config = config = model.config
         self.runtime, self.backend, self.precision = runtime, runtime.backend, model.precision
-        self.capacity = max(config.context_length, _LEAST_CAPACITY)
-        self.transient_slots = 4 * self.capacity
-        self.work = Workspace(config, self.capacity)
         self.attention = attention
-        self._attention = ATTENTIONS[attention](config, self.backend, self.work)
+        self._most_rows = max(config.context_length, _LEAST_CAPACITY)
+        self.capacity = min(self._most_rows, _MOST_CAPACITY)
         self.prepared_by: object = None  # A cursor leaves its mark here, and any other pass removes it.
-        self._transient = self._attention.new_cache(self.transient_slots, transient=True)
+        self._allocate(self.capacity)
         self._results = Recycler()
         # The threads come last, since their stacks may take all the memory that is left.
         runtime.admit(max(scratch_floats(config, self.backend.row_block), self._attention.scratch_floats))
@@ -52,7 +59,10 @@ class Engine:
         self._model, self._scheme = model, self.backend.schemes[model.precision]
         self._size = (0, 0, 0)  # The rows, spans and picks of the current pass.
         self._meter: Meter | None = None  # That of the latest measures.
-        self._plans: dict[tuple[str, bool, bool], Plan] = {}
+
+    def capacity_for(self, tokens: int) -> int:
+        """The capacity, doubled until it holds a sequence of that many tokens or the model's context."""
+        return min(self.capacity << (max(tokens - 1, 0) // self.capacity).bit_length(), self._most_rows)
 
     def new_cache(self, tokens: int) -> KVCache:
         """A KV cache with room for that many tokens. It suits this engine's kind of attention alone."""
@@ -108,6 +118,8 @@ class Engine:
     def prepare(self, pieces: Sequence[Piece], picks: Ids, cache: KVCache | None) -> None:
         """Describe the next pass to the kernels. The caller must have the runtime's turn."""
         self.prepared_by = None
+        if (needed := max(sum(len(piece.tokens) for piece in pieces), len(picks))) > self.work.capacity:
+            self._allocate(self.capacity_for(needed))
         work, cache = self.work, cache or self._transient
         rows, spans = work.tables.fill(pieces, cache.slots)
         check_range("row", picks, rows)
@@ -124,6 +136,13 @@ class Engine:
             self._plans[key] = Plan(self._steps(job), self.backend)
         self._grids.resize(rows, spans, picks)
         return self._plans[key]
+
+    def _allocate(self, rows: int) -> None:
+        """Have buffers for passes of that many rows. If that fails or is interrupted, the old ones stay."""
+        work = Workspace(self.config, rows)
+        attention = ATTENTIONS[self.attention](self.config, self.backend, work)
+        transient = attention.new_cache(TRANSIENT_SLOTS * rows, transient=True)
+        vars(self).update(_plans={}, _attention=attention, _transient=transient, work=work)
 
     def _logits(self, pieces: Sequence[Piece], picks: Ids, cache: KVCache | None) -> Floats:
         self.prepare(pieces, picks, cache)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpt2asm._base.weights import Config
-from gpt2asm._engine.packed import INT8_TRAILER, attention_width
+from gpt2asm._engine.packed import INT8_TRAILER, Heads
 from gpt2asm._host import library
 from gpt2asm._host.memory import GROUP, LANES, allocate, round_up
 
@@ -33,7 +33,7 @@ class KVCache(NamedTuple):
 
 def float_cache(config: Config, slots: int, *, transient: bool) -> KVCache:
     """A cache for fp32 attention."""
-    layers, width = 1 if transient else config.n_layer, attention_width(config)
+    layers, width = 1 if transient else config.n_layer, Heads.of(config).key_width
     huge = transient or 8 * layers * slots * width <= _SMALL_BYTES
     keys = allocate((layers, slots // LANES, width, LANES), huge=huge)
     values = allocate((layers, width // LANES, slots, LANES), huge=huge)
@@ -52,8 +52,8 @@ def byte_cache(config: Config, slots: int, *, transient: bool) -> KVCache:
     """A cache for int8 attention."""
     region = Region(slots, round_up(config.head_size, GROUP))
     layers = 1 if transient else config.n_layer
-    huge = transient or layers * config.n_head * region.size <= _SMALL_BYTES
-    return KVCache(slots, region.layout(allocate((layers, config.n_head, region.size), np.int8, huge=huge)))
+    huge = transient or layers * config.kv_heads * region.size <= _SMALL_BYTES
+    return KVCache(slots, region.layout(allocate((layers, config.kv_heads, region.size), np.int8, huge=huge)))
 
 
 class Region:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -18,7 +18,7 @@ INT8_TRAILER = 8  # rows of 16 bytes after an int8 panel's weights: 16 scales, t
 class PackedModel:
     """Named tensors, padded with zeros so that no kernel has a ragged edge.
 
-    wte, wpe          (ids or positions, channels)
+    wte, wpe          (ids or positions, channels); with rotary positions, wpe is one row of zeros
     <norm>.gain/bias  (channels,), for <layer>.ln1, <layer>.ln2 and lnf
     <linear>.panels   in the scheme's layout, for <layer>.qkv, .attproj, .fc, .fcproj, and head
     <linear>.bias     (out,)
@@ -31,11 +31,34 @@ class PackedModel:
     precision: str = "fp32"
 
 
-def padded_head_size(config: Config) -> int:
-    """Each head fills whole panels."""
-    return round_up(config.head_size, LANES)
+class Heads(NamedTuple):
+    """How attention's heads lie among the columns of the QKV matmul: the queries, the keys, the values."""
 
+    queries: int  # how many heads they have
+    keys: int  # and how many these have, as do the values
+    size: int  # the channels of each
 
-def attention_width(config: Config) -> int:
-    """The padded channels of the queries, of the keys, and of the values."""
-    return round_up(config.n_head * padded_head_size(config), GROUP)
+    @classmethod
+    def of(cls, config: Config) -> Heads:
+        """A model's."""
+        return cls(config.n_head, config.kv_heads, config.head_size)
+
+    @property
+    def padded(self) -> int:
+        """The columns of one head, which fills whole panels."""
+        return round_up(self.size, LANES)
+
+    @property
+    def query_width(self) -> int:
+        """The columns of all the queries."""
+        return round_up(self.queries * self.padded, GROUP)
+
+    @property
+    def key_width(self) -> int:
+        """The columns of all the keys, and of all the values."""
+        return round_up(self.keys * self.padded, GROUP)
+
+    @property
+    def columns(self) -> int:
+        """The columns of all three."""
+        return self.query_width + 2 * self.key_width

@@ -1,4 +1,4 @@
-"""The forward pass, as steps for the executor. This is its only description, for every CPU and precision."""
+"""The forward pass, as steps for the executor. It is described once, for every CPU, precision and family."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from gpt2asm._host.library import struct
 from gpt2asm._host.memory import GROUP, LANES
 
 _DEEPEST_SLICE = 1024  # so that four panels, the next four and a block of rows fit an L2 cache together
+_ACTIVATIONS = {"gelu_new": "gelu", "gelu": "gelu_erf", "swiglu": "swiglu"}  # and their kernels
+_COLUMN_FOR_COLUMN = ("store", "residual", "gelu", "gelu_erf")  # endings whose writes a matmul prefetches
 
 
 class Planner:
@@ -39,26 +41,38 @@ class Planner:
 
     def body(self) -> Iterator[Step]:
         """The embedding and the blocks, which leave every row in `work.residual`."""
-        work = self.work
-        add_to_residual = output("residual", work.residual)
-        gelu = "gelu_erf" if self.config.activation_function == "gelu" else "gelu"
-        yield self._embed(work.residual)._replace(state=(0, work.residual))
-        for layer in range(self.config.n_layer):
-            yield from self._layernorm(f"{layer}.ln1", work.normed, work.residual, then=f"{layer}.qkv")
-            yield self._linear(f"{layer}.qkv", work.normed, self.attention.ending(layer))
+        config, work = self.config, self.work
+        rope = [("rope", work.tables.rope.arguments(work.tables.rows))] if config.rotary_dim else []
+        activation = output(_ACTIVATIONS[config.activation_function], work.hidden)
+
+        def attend(layer: int) -> Iterator[Step]:
+            yield from self._norm(f"{layer}.ln1", work.normed, work.residual, then=f"{layer}.qkv")
+            yield self._linear(f"{layer}.qkv", work.normed, *rope, self.attention.ending(layer))
             yield from self.attention.steps(layer, work.attended, self.grids)
-            yield from self._convert(f"{layer}.attproj", work.attended)
-            yield self._linear(f"{layer}.attproj", work.attended, add_to_residual)
-            yield from self._layernorm(f"{layer}.ln2", work.normed, work.residual, then=f"{layer}.fc")
-            yield self._linear(f"{layer}.fc", work.normed, output(gelu, work.hidden))
-            yield from self._convert(f"{layer}.fcproj", work.hidden)
-            last = self._linear(f"{layer}.fcproj", work.hidden, add_to_residual)
-            yield last._replace(state=(layer + 1, work.residual))
+
+        def expand(layer: int) -> Iterator[Step]:
+            yield from self._norm(f"{layer}.ln2", work.normed, work.residual, then=f"{layer}.fc")
+            yield self._linear(f"{layer}.fc", work.normed, activation)
+
+        def add_to_residual(name: str, source: Buffer, completes: int = 0) -> Iterator[Step]:
+            yield from self._convert(name, source)
+            step = self._linear(name, source, output("residual", work.residual))
+            yield step._replace(state=(completes, work.residual)) if completes else step
+
+        yield self._embed(work.residual)._replace(state=(0, work.residual))
+        for layer in range(config.n_layer):
+            yield from attend(layer)
+            if config.parallel_residual:  # The MLP reads the stream before attention has added to it.
+                yield from expand(layer)
+            yield from add_to_residual(f"{layer}.attproj", work.attended)
+            if not config.parallel_residual:
+                yield from expand(layer)
+            yield from add_to_residual(f"{layer}.fcproj", work.hidden, completes=layer + 1)
 
     def final_norm(self) -> Iterator[Step]:
         """The head's input, which is left in `work.normed` for the picked rows."""
         work = self.work
-        for step in self._layernorm("lnf", work.normed, work.residual, then="head", picked=True):
+        for step in self._norm("lnf", work.normed, work.residual, then="head", picked=True):
             yield step._replace(state=(self.config.n_layer, work.normed))
 
     def logits(self) -> Iterator[Step]:
@@ -133,14 +147,21 @@ class Planner:
         wte, wpe = self.tensors["wte"], self.tensors["wpe"]
         rows = self.work.tables.rows
         args = struct(
-            "Embed", out=out, stride=out.strides[0], rows=rows, wte=wte, wpe=wpe, channels=wte.shape[1]
+            "Embed",
+            out=out,
+            stride=out.strides[0],
+            rows=rows,
+            wte=wte,
+            wpe=wpe,
+            channels=wte.shape[1],
+            wpe_stride=wpe.strides[0] if len(wpe) > 1 else 0,
         )
         return Step("embed", self.grids.by_row(picked=False), [("embed", args)])
 
-    def _layernorm(
+    def _norm(
         self, name: str, out: Buffer, source: Buffer, *, then: str, picked: bool = False
     ) -> Iterator[Step]:
-        """A layernorm, and the conversion for the linear layer that comes `then`."""
+        """A norm, and the conversion for the linear layer that comes `then`."""
         work = self.work
         args = struct(
             "Layernorm",
@@ -155,11 +176,12 @@ class Planner:
             count=self.config.n_embd,
             epsilon=self.config.layer_norm_epsilon,
         )
-        calls, grid = [("layernorm", args)], self.grids.by_row(picked=picked)
+        calls = [("rmsnorm" if self.config.rms_norm else "layernorm", args)]
+        grid = self.grids.by_row(picked=picked)
         if self.schemes[picked].band:
             yield Step("layernorm", grid, calls)
             yield from self._convert(then, out, picked=picked)
-        else:  # This conversion takes a row at a time, so it can share the layernorm's step.
+        else:  # This conversion takes a row at a time, so it can share the norm's step.
             yield Step("layernorm", grid, calls + self._conversion(then, out, self.schemes[picked]))
 
     def _convert(self, name: str, source: Buffer, *, picked: bool = False) -> Iterator[Step]:
@@ -189,7 +211,8 @@ class Planner:
         )
         return [(scheme.convert, args)]
 
-    def _linear(self, name: str, source: Buffer, ending: Call, *, picked: bool = False) -> Step:
+    def _linear(self, name: str, source: Buffer, *endings: Call, picked: bool = False) -> Step:
+        kernel, destination = endings[-1]
         panels, bias = self.tensors[f"{name}.panels"], self.tensors[f"{name}.bias"]
         scheme = self.schemes[picked]
         columns, block = (self.config.vocab_size, HEAD_CHUNK) if picked else (len(bias), scheme.item_columns)
@@ -201,13 +224,13 @@ class Planner:
             threads=self.grids.threads,
             mix=scheme.mix,
             feeders=struct("Feeders", count=scheme.feeders) if scheme.feeders else None,
-            output=ending[1] if isinstance(ending[1], library.struct_type("Output")) else None,
+            output=destination if kernel in _COLUMN_FOR_COLUMN else None,
         )
-        grid = self.grids.by_block(columns, block, scheme, picked=picked, exact=ending[0] == "summarise")
+        grid = self.grids.by_block(columns, block, scheme, picked=picked, exact=kernel == "summarise")
         return Step(
             name.rpartition(".")[2],
             grid,
-            [(scheme.matmul or "matmul", args), ending],
+            [(scheme.matmul or "matmul", args), *endings],
             (name, source[:, :-LANES]),
         )
 

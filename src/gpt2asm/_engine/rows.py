@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gpt2asm._base.errors import InputError
 from gpt2asm._base.weights import Config
+from gpt2asm._engine.rope import RopeTable
 from gpt2asm._host import library
 from gpt2asm._host.memory import LANES, allocate
 
@@ -43,6 +44,8 @@ class RowTables:
             self.rows[name].data for name in ("token", "position", "slot")
         )
         self._own_keys = self.spans["own_keys"].data
+        self.rope = RopeTable(config)
+        self._longest = 0  # The tokens in the pass's longest sequence, all of which that table must cover.
 
     def fill(self, pieces: Sequence[Piece], slots: int) -> tuple[int, int]:
         """Describe a pass over a cache of `slots`, and return the numbers of rows and of spans."""
@@ -59,6 +62,8 @@ class RowTables:
             raise InputError(f"a pass has {len(rows)} tokens: expected 1 to {len(self.rows)}")
         self.rows[: len(rows)] = rows
         self.spans[: len(spans)] = spans
+        self._longest = max(piece.prefix_length + piece.cached + len(piece.tokens) for piece in pieces)
+        self.rope.cover(self._longest)
         return len(rows), len(spans)
 
     def advance(self, tokens: list[int]) -> None:
@@ -68,6 +73,8 @@ class RowTables:
             self._positions[row] += 1
             self._slots[row] += 1
             self._own_keys[row] += 1
+        self._longest += 1
+        self.rope.cover(self._longest)
 
     def _check(self, piece: Piece, slots: int) -> None:
         tokens, slot, cached, prefix_slot, prefix_length = piece

@@ -12,7 +12,7 @@ from gpt2asm._base.weights import Config, Floats
 from gpt2asm._engine.backends import Scheme
 from gpt2asm._engine.draws import Draws
 from gpt2asm._engine.grids import HEAD_CHUNK, STREAM_COLUMNS
-from gpt2asm._engine.packed import attention_width
+from gpt2asm._engine.packed import Heads
 from gpt2asm._engine.rows import RowTables
 from gpt2asm._host.library import pointer, struct
 from gpt2asm._host.memory import GROUP, LANES, allocate, allocate_rows, round_up, row_floats
@@ -24,7 +24,7 @@ class Workspace:
     """Buffers for passes of up to `capacity` rows. Only the pages that a pass touches take up memory."""
 
     def __init__(self, config: Config, capacity: int) -> None:
-        width = attention_width(config)
+        self.capacity, width = capacity, Heads.of(config).query_width
         self.tables = RowTables(config, capacity)
         self.cache = struct("Cache")  # a copy of the layout of this pass's KVCache
         self.every_row = np.arange(capacity, dtype=np.int64)
@@ -84,5 +84,5 @@ class Workspace:
 
 def scratch_floats(config: Config, row_block: int) -> int:
     """What one thread needs, for a matmul's sums, a rotated row or sorted weights."""
-    longest = row_floats(max(config.n_embd, config.n_inner, attention_width(config), STREAM_COLUMNS))
+    longest = row_floats(max(config.n_embd, config.n_inner, Heads.of(config).query_width, STREAM_COLUMNS))
     return max(row_block * row_floats(HEAD_CHUNK), longest, 2 * config.vocab_size)

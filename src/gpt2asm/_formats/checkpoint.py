@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from gpt2asm._base.errors import FormatError
 from gpt2asm._base.files import file_errors
 from gpt2asm._base.limits import DIMENSIONS
 from gpt2asm._base.weights import Block, Config, Floats, Linear, Norm, Weights
+from gpt2asm._formats.families import FAMILIES, HEAD, Family
 from gpt2asm._formats.markers import Markers, find_markers
 from gpt2asm._formats.tokenizer import OwnTokenizer
 
@@ -115,6 +116,11 @@ class Checkpoint:
     updates: Mapping[str, LowRank] = field(default_factory=dict)  # an adapter's changes to `tensors`
     settings: Sequence[Mapping[str, Any]] = ()  # those of its config files, which may name tokens
 
+    @property
+    def family(self) -> Family:
+        """What its tensors are called."""
+        return FAMILIES[self.shape.model_type]
+
     @cached_property
     def markers(self) -> Markers:
         """Its start and end tokens. Asking for them reads the tokenizer."""
@@ -143,6 +149,7 @@ class LazyWeights:
 
     def __init__(self, checkpoint: Checkpoint, read: Callable[[Tensor], Floats] = Tensor.alone) -> None:
         self._checkpoint, self._tensors, self._read = checkpoint, checkpoint.tensors, read
+        self._family = checkpoint.family
 
     @property
     def config(self) -> Config:
@@ -152,30 +159,33 @@ class LazyWeights:
     @property
     def wte(self) -> Floats:
         """The tokens' embeddings."""
-        return self._values("wte.weight")
+        return self._values(self._family.embeddings)
 
     @property
     def wpe(self) -> Floats:
-        """The positions' embeddings."""
-        return self._values("wpe.weight")
+        """The positions' embeddings, if they are learned."""
+        name = self._family.wpe
+        return self._values(f"{name}.weight") if name else np.empty((0, self.config.n_embd), np.float32)
 
     @property
     def blocks(self) -> Iterator[Block]:
         """Each block in turn."""
         for layer in range(self.config.n_layer):
+            modules = partial(self._family.modules, layer)
+            qkv = self._linear(*modules("qkv"))
             yield Block(
-                ln1=self._norm(f"h.{layer}.ln_1"),
-                qkv=self._linear(f"h.{layer}.attn.c_attn"),
-                attproj=self._linear(f"h.{layer}.attn.c_proj"),
-                ln2=self._norm(f"h.{layer}.ln_2"),
-                fc=self._linear(f"h.{layer}.mlp.c_fc"),
-                fcproj=self._linear(f"h.{layer}.mlp.c_proj"),
+                ln1=self._norm(*modules("ln1")),
+                qkv=self._gather_heads(qkv) if self._family.qkv_by_head else qkv,
+                attproj=self._linear(*modules("attproj")),
+                ln2=self._norm(*modules("ln2")),
+                fc=self._linear(*modules("fc")),
+                fcproj=self._linear(*modules("fcproj")),
             )
 
     @property
     def lnf(self) -> Norm:
         """The final norm."""
-        return self._norm("ln_f")
+        return self._norm(self._family.lnf)
 
     @property
     def head(self) -> Floats:
@@ -185,14 +195,15 @@ class LazyWeights:
 
     def untied_head(self) -> Floats | None:
         """The head, if it differs from `wte`."""
-        if "lm_head.weight" not in self._tensors:
+        if HEAD not in self._tensors:
             return None
-        head = self._values("lm_head.weight")
+        head = self._values(HEAD)
         return None if np.array_equal(head, self.wte) else head
 
     def embeddings(self, ids: Sequence[int]) -> Floats:
         """Some rows of `wte`, without reading the rest."""
-        return self._finish("wte.weight", self._tensors["wte.weight"].alone(list(ids)), list(ids))
+        name = self._family.embeddings
+        return self._finish(name, self._tensors[name].alone(list(ids)), list(ids))
 
     def _values(self, name: str) -> Floats:
         return self._finish(name, self._read(self._tensors[name]))
@@ -213,36 +224,16 @@ class LazyWeights:
     def _norm(self, name: str) -> Norm:
         return Norm(self._values(f"{name}.weight"), self._bias(name))
 
-    def _linear(self, name: str) -> Linear:
-        return Linear(self._values(f"{name}.weight"), self._bias(name))
+    def _linear(self, *names: str) -> Linear:
+        """One module, or several with their outputs side by side."""
+        weights = [self._values(f"{name}.weight") for name in names]
+        weight = np.concatenate([each.T for each in weights]).T if names[1:] else weights[0]
+        return Linear(weight, np.concatenate([self._bias(name) for name in names]))
 
-
-def block_shapes(config: Config) -> dict[str, tuple[int, ...]]:
-    """One block's tensors, by Hugging Face's names and in llm.c's order. Matrices are (in, out)."""
-    c, inner = config.n_embd, config.n_inner
-    layers = {
-        "ln_1": (c,),
-        "attn.c_attn": (c, 3 * c),
-        "attn.c_proj": (c, c),
-        "ln_2": (c,),
-        "mlp.c_fc": (c, inner),
-        "mlp.c_proj": (inner, c),
-    }
-    shapes: dict[str, tuple[int, ...]] = {}
-    for name, shape in layers.items():
-        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
-    return shapes
-
-
-def tensor_shapes(config: Config) -> Iterator[tuple[str, tuple[int, ...]]]:
-    """The name and shape of every tensor but the head, in llm.c's order."""
-    yield "wte.weight", (config.vocab_size, config.n_embd)
-    yield "wpe.weight", (config.context_length, config.n_embd)
-    for name, shape in block_shapes(config).items():
-        for layer in range(config.n_layer):
-            yield f"h.{layer}.{name}", shape
-    yield "ln_f.weight", (config.n_embd,)
-    yield "ln_f.bias", (config.n_embd,)
+    def _gather_heads(self, qkv: Linear) -> Linear:
+        """From each head's query, key and value in turn, to all the queries, the keys and the values."""
+        order = np.arange(len(qkv.bias)).reshape(self.config.n_head, 3, -1).swapaxes(0, 1).ravel()
+        return Linear(qkv.weight.T[order].T, qkv.bias[order])
 
 
 def check_shape(path: Path, config: Config) -> None:
@@ -252,7 +243,7 @@ def check_shape(path: Path, config: Config) -> None:
             raise FormatError(f"{path}: expected a positive {name}, found {value}")
         if value > most:
             raise FormatError(f"{path}: {name} is {value:,}, but the limit is {most:,}")
-    if config.n_embd % config.n_head:
+    if config.head_dim is None and config.n_embd % config.n_head:
         raise FormatError(f"{path}: n_embd, {config.n_embd}, is not a multiple of n_head, {config.n_head}")
 
 

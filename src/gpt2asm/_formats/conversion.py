@@ -8,6 +8,7 @@ from gpt2asm._base.errors import FileError, FormatError, InputError, hint
 from gpt2asm._base.files import file_errors
 from gpt2asm._formats import hub
 from gpt2asm._formats.checkpoint import Checkpoint
+from gpt2asm._formats.families import GPT2
 from gpt2asm._formats.llmc import write_llmc
 from gpt2asm._formats.llmc_header import Kind, kind_of
 from gpt2asm._formats.sources import open_checkpoint
@@ -16,9 +17,11 @@ from gpt2asm._host.atomic import atomic_write
 from gpt2asm._host.changes import same_file, unchanged
 
 
-def convert(source: hub.Source, out: Path, *, tokenizer: hub.Source | None = None) -> list[Path]:
+def convert(
+    source: hub.Source, out: Path, *, tokenizer: hub.Source | None = None, revision: str | None = None
+) -> list[Path]:
     """Write an fp32 checkpoint to `out`, and any tokenizer beside it. Return the paths of the two."""
-    checkpoint = open_checkpoint(source, None if tokenizer is None else open_tokenizer(tokenizer))
+    checkpoint = open_checkpoint(source, None if tokenizer is None else open_tokenizer(tokenizer), revision)
     vocabulary = checkpoint.tokenizer.checked()
     eot_token = _check_settings(checkpoint, vocabulary)
     _check_destination(out, [*checkpoint.files, *(vocabulary.files if vocabulary else ())])
@@ -48,6 +51,10 @@ def convert(source: hub.Source, out: Path, *, tokenizer: hub.Source | None = Non
 def _check_settings(checkpoint: Checkpoint, vocabulary: Tokenizer | None) -> int:
     """Return the one token that starts and ends texts in llm.c's format."""
     config = checkpoint.config
+    if checkpoint.family is not GPT2:
+        raise FormatError(
+            f"{checkpoint.name} is a {checkpoint.family.title} model, but llm.c's format holds only GPT-2"
+        )
     if config.eot_token is None:
         raise FormatError(f"{checkpoint.name} has no end-of-text token, which llm.c's format needs")
     fixed = {

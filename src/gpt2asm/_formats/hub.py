@@ -1,4 +1,8 @@
-"""Tells hub names from paths, and finds a model's files in either place."""
+"""Tells hub names from paths, and finds a model's files in either place.
+
+A place is a Path, or a hub name as `owner/model`. A name that stands for any revision but `main` ends in `@`
+and that revision, so that messages and the packed-weight cache tell revisions apart.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from gpt2asm._base.arguments import brief
+from gpt2asm._base.arguments import brief, unexpected
 from gpt2asm._base.errors import FileError, InputError
 from gpt2asm._base.files import expand_home, file_errors
 from gpt2asm._host.changes import file_identity
@@ -23,6 +27,9 @@ SHORT_NAMES = {
     **{name: f"openai-community/{name}" for name in ("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl")},
 }
 _FILE_SUFFIXES = (".bin", ".safetensors", ".json", ".txt", ".pt", ".pth", ".ckpt", ".gguf")
+_REVISION = re.compile(r"(?!.*\.\.)\w[\w.+=,@-]*(/\w[\w.+=,@-]*)*")  # It becomes a path in the hub's cache.
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_LONGEST_REVISION = 200
 
 
 class UnreachableError(FileError):
@@ -48,6 +55,22 @@ def locate(source: Source) -> Path | str:
     raise FileError(f"{name}: no such file or folder")
 
 
+def is_revision(value: object) -> bool:
+    """Whether a value could name a branch, a tag or a commit."""
+    return isinstance(value, str) and len(value) <= _LONGEST_REVISION and bool(_REVISION.fullmatch(value))
+
+
+def at_revision(place: Path | str, revision: object) -> Path | str:
+    """The place of one revision of what `locate` has found. None is the same as "main"."""
+    if revision is None:
+        return place
+    if not is_revision(revision):
+        raise unexpected("revision", "the name of a branch, a tag or a commit", revision)
+    if isinstance(place, Path):
+        raise InputError(f"{place} is a file or folder, and only a hub name has a revision (--revision)")
+    return place if revision == "main" else f"{place}@{revision}"
+
+
 def find(place: Path | str, filename: str, *, beside: Path | None = None) -> Path | None:
     """Look for one file, as `Search.find` does."""
     return Search(place).find(filename, beside=beside)
@@ -71,17 +94,14 @@ class Search:
         """
         if isinstance(self.place, Path):
             return self.place / filename if os.path.lexists(self.place / filename) else None
-        cache = _cache_of(self.place)
+        cache, revision = _cache_of(self.place), self.place.partition("@")[2] or "main"
         with file_errors(cache):
-            main = cache / "refs" / "main"
-            commit = (
-                beside.parent.name if beside else main.read_text("ascii").strip() if main.exists() else ""
-            )
+            commit = beside.parent.name if beside else _cached_commit(cache, revision)
             if commit and (cache / "snapshots" / commit / filename).exists():
                 return cache / "snapshots" / commit / filename
             if commit and _hub_has(cache, commit, filename) is False:
                 return None
-        return self._download(self.place, filename, commit if beside else "main")
+        return self._download(self.place, filename, commit if beside else revision)
 
     def find_extra(self, filename: str, *, beside: Path) -> None:
         """Fetch an optional file. Offline, do without it, and warn if it is known to exist."""
@@ -100,7 +120,7 @@ class Search:
         if self._outage:
             raise UnreachableError(f"{failure}: {self._outage}")
         try:
-            return Path(hf_hub_download(model, filename, revision=revision))
+            return Path(hf_hub_download(model.partition("@")[0], filename, revision=revision))
         except Exception as error:  # The hub passes on the errors of whichever HTTP client it uses.
             if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, FileNotFoundError):
                 return None
@@ -110,6 +130,8 @@ class Search:
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
             if isinstance(error, errors.RepositoryNotFoundError):
                 cause = "the hub has no such model, or it needs a login"
+            if isinstance(error, errors.RevisionNotFoundError):
+                cause = "the hub has no such branch, tag or commit"
             if isinstance(error, errors.LocalEntryNotFoundError | errors.OfflineModeIsEnabled):
                 self._outage = cause
                 raise UnreachableError(f"{failure}: {cause}") from error
@@ -130,7 +152,15 @@ def _cache_of(model: str) -> Path:
     """A model's folder in the hub's cache. It is read directly, since the client is slow to import."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    return Path(HF_HUB_CACHE, "models--" + model.replace("/", "--"))
+    return Path(HF_HUB_CACHE, "models--" + model.partition("@")[0].replace("/", "--"))
+
+
+def _cached_commit(cache: Path, revision: str) -> str:
+    """The commit that a revision stood for when it was last fetched, if it ever was."""
+    if _COMMIT.fullmatch(revision):
+        return revision
+    note = cache / "refs" / revision
+    return note.read_text("ascii").strip() if note.is_file() else ""
 
 
 def _hub_has(cache: Path, commit: str, filename: str) -> bool | None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +11,12 @@ from safetensors import SafetensorError, safe_open
 from gpt2asm._base.errors import FileError, FormatError, OutOfMemoryError, hint
 from gpt2asm._base.files import file_errors, read_json, read_start, wrong_kind
 from gpt2asm._base.limits import small_file
-from gpt2asm._base.weights import Config
 from gpt2asm._formats import hub
-from gpt2asm._formats.checkpoint import MOST_AXES, Checkpoint, Tensor, check_shape, tensor_shapes
+from gpt2asm._formats.checkpoint import MOST_AXES, Checkpoint, Tensor
+from gpt2asm._formats.families import FAMILIES, GPT2, HEAD, Family, tensor_shapes
+from gpt2asm._formats.model_config import parse_config
 from gpt2asm._formats.pytorch import is_pytorch, read_pytorch
-from gpt2asm._formats.state_dict import HEAD, LANGUAGE_MODEL, OLD_HEAD, plain_names, select, select_linear
+from gpt2asm._formats.state_dict import OLD_HEAD, plain_names, select, select_linear
 from gpt2asm._formats.tokenizer import OwnTokenizer, Tokenizer, search_for_tokenizer
 from gpt2asm._formats.wrappers import find_state, unwrap
 
@@ -27,29 +26,6 @@ _GENERATION_FILENAME = "generation_config.json"
 WEIGHTS = [  # in transformers' order of preference
     name + suffix for name in ("model.safetensors", "pytorch_model.bin") for suffix in ("", INDEX_SUFFIX)
 ]
-_TANH_GELU = ("gelu_new", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_fast", "gelu_accurate")
-_ERF_GELU = ("gelu", "gelu_python")
-
-# Settings that change the mathematics, each with the values that gpt2asm computes. The first is the default.
-_ALLOWED: dict[str, tuple[object, ...]] = {
-    "model_type": ("gpt2",),
-    "activation_function": _TANH_GELU + _ERF_GELU,
-    "scale_attn_weights": (True, False),
-    "scale_attn_by_inverse_layer_idx": (False, True),
-    "tie_word_embeddings": (True, False),
-    "add_cross_attention": (False,),
-    "is_causal": (True,),
-    "position_embedding_type": ("absolute", None),
-    "pruned_heads": ({}, None),
-    "quantization_config": (None,),
-    "auto_map": ({}, None),  # the model's own code
-    "transformers_weights": (None,),  # other weights than those of the usual names
-}
-# Words in the names of forks' settings that change the mathematics, unless they are null, false or 0.
-_FORK_SETTING = re.compile(
-    r"(?:^|_)(?:rope|rotary|alibi|sliding_window|window_size|attention_window|multi_query|qk_norm|rms_?norm"
-    r"|parallel_(?:attn|residual|block)|residual_connection_post_layernorm|softcap(?:ping)?|mup)(?:_|$)"
-)
 
 
 class NoWeightsError(FileError):
@@ -64,7 +40,8 @@ def open_huggingface(place: Path | str, weights: Path | None, tokenizer: Tokeniz
         raise FileError(f"{place} has no config.json")
     settings = read_json(small_file(config_path))
     # The settings are checked first, so that a model that is refused costs no download of its weights.
-    config = _parse_config(config_path, settings)
+    config, tied, unbiased = parse_config(config_path, settings)
+    family = FAMILIES[config.model_type]
     name = str(weights or place)
     weights, shards = (
         (weights, _find_shards(search, weights)) if weights else _find_weights(search, config_path)
@@ -72,16 +49,21 @@ def open_huggingface(place: Path | str, weights: Path | None, tokenizer: Tokeniz
     files = tuple(dict.fromkeys([config_path, weights, *shards]))
     identity = "+".join(hub.identity(place, path) for path in files)
 
-    stored = {key: t for key, t in _read_model(weights, shards).items() if key.startswith(LANGUAGE_MODEL)}
-    tied = bool(settings.get("tie_word_embeddings", True))
-    if tied and "wte.weight" in stored:
+    stored = {
+        key: t for key, t in _read_model(weights, shards, family).items() if family.in_language_model(key)
+    }
+    if tied and family.embeddings in stored:
         stored.pop(OLD_HEAD, None)  # transformers no longer knows this name, and so ties the head.
-    # This matrix is never square, so it shows how all are stored.
+    # GPT-2's QKV matrix is never square, so it shows how all are stored.
     qkv = stored.get("h.0.attn.c_attn.weight")
-    is_linear = qkv and qkv.shape == (3 * config.n_embd, config.n_embd)
-    tensors = (select_linear if is_linear else select)(weights, stored, tensor_shapes(config), "config.json")
+    is_linear = family is not GPT2 or (qkv and qkv.shape == (3 * config.n_embd, config.n_embd))
+    absent = tuple(f".{module}.bias" for field in unbiased for module in family.layers[field])
+    shapes = (each for each in tensor_shapes(config) if not each[0].endswith(absent))
+    tensors = (select_linear if is_linear else select)(weights, family, stored, shapes, "config.json")
     if not tied and HEAD not in tensors:
-        raise FormatError(f"{weights}: the head is untied, but wte.weight or {HEAD} is missing")
+        raise FormatError(
+            f"{weights}: the head is untied, but {family.embeddings} or {family.head}.weight is missing"
+        )
     own = OwnTokenizer(tokenizer, lambda: find_own_tokenizer(search))
     search.find_extra(_GENERATION_FILENAME, beside=config_path)
     if generation := hub.find(config_path.parent, _GENERATION_FILENAME):
@@ -93,51 +75,6 @@ def open_huggingface(place: Path | str, weights: Path | None, tokenizer: Tokeniz
 def is_safetensors(path: Path) -> bool:
     """Whether a file starts as a safetensors file does: a length, and then JSON."""
     return read_start(path, 9)[0][7:] == b"\0{"
-
-
-def _parse_config(path: Path, settings: dict[str, Any]) -> Config:
-    for name, allowed in _ALLOWED.items():
-        if settings.get(name, allowed[0]) not in allowed:
-            found, expected = spell(settings[name]), " or ".join(map(json.dumps, allowed))
-            raise FormatError(f"{path}: {name} is {found}, but only {expected} is supported")
-    for name, value in settings.items():
-        if value and _FORK_SETTING.search(name):
-            raise FormatError(f"{path}: {spell(name)} is {spell(value)}, but GPT-2 has no such setting")
-
-    def integer(*names: str, default: int) -> int:
-        """The first of these settings that is given. The defaults are transformers' own."""
-        for name in names:
-            value = settings.get(name)
-            if type(value) is int:
-                return value
-            if value is not None:
-                raise FormatError(f"{path}: expected a whole number for {name}, found {spell(value)}")
-        return default
-
-    epsilon = settings.get("layer_norm_epsilon", 1e-5)
-    if type(epsilon) not in (int, float) or not 0 < epsilon <= 1:
-        raise FormatError(f"{path}: expected a layer_norm_epsilon in (0, 1], found {spell(epsilon)}")
-    width = integer("hidden_size", "n_embd", default=768)
-    config = Config(
-        vocab_size=integer("vocab_size", default=50257),
-        context_length=integer("max_position_embeddings", "n_positions", default=1024),
-        n_layer=integer("num_hidden_layers", "n_layer", default=12),
-        n_head=integer("num_attention_heads", "n_head", default=12),
-        n_embd=width,
-        n_inner=integer("n_inner", default=4 * width),
-        eot_token=None,
-        layer_norm_epsilon=float(epsilon),
-        activation_function="gelu" if settings.get("activation_function") in _ERF_GELU else "gelu_new",
-        scale_attn_weights=bool(settings.get("scale_attn_weights", True)),
-        scale_attn_by_inverse_layer_idx=bool(settings.get("scale_attn_by_inverse_layer_idx")),
-    )
-    check_shape(path, config)
-    return config
-
-
-def spell(value: object) -> str:
-    """The start of a setting, as JSON."""
-    return "".join(islice(json.JSONEncoder().iterencode(value), 40))[:200]
 
 
 def _read_generation_config(path: Path | None) -> dict[str, Any]:
@@ -192,12 +129,12 @@ def _find_shards(search: hub.Search, index: Path) -> list[Path]:
     return shards
 
 
-def _read_model(weights: Path, shards: list[Path]) -> dict[str, Tensor]:
+def _read_model(weights: Path, shards: list[Path], family: Family) -> dict[str, Tensor]:
     """The model's tensors by their plain names, wherever a trainer has put them."""
     if shards == [weights] and not is_safetensors(weights) and is_pytorch(weights):
-        return plain_names(weights, find_state(read_pytorch(weights)).items())
-    stored = plain_names(weights, (item for shard in shards for item in read_tensors(shard).items()))
-    return plain_names(weights, unwrap(weights, stored).items())
+        return plain_names(weights, family, find_state(read_pytorch(weights), family).items())
+    stored = plain_names(weights, family, (item for shard in shards for item in read_tensors(shard).items()))
+    return plain_names(weights, family, unwrap(weights, family, stored).items())
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:

@@ -12,6 +12,7 @@ from gpt2asm._base.errors import FileError, FormatError
 from gpt2asm._base.files import read_start
 from gpt2asm._formats import hub
 from gpt2asm._formats.checkpoint import DTYPES, Checkpoint, LazyWeights, LowRank, Tensor, check_shape
+from gpt2asm._formats.families import HEAD
 from gpt2asm._formats.huggingface import (
     WEIGHTS,
     find_own_tokenizer,
@@ -19,13 +20,11 @@ from gpt2asm._formats.huggingface import (
     read_tensors,
 )
 from gpt2asm._formats.lora_config import Settings, read_settings
-from gpt2asm._formats.state_dict import HEAD, MASK_BUFFER, plain_name
 from gpt2asm._formats.tokenizer import OwnTokenizer, Tokenizer
 
 CONFIG_FILENAME = "adapter_config.json"
 FILENAMES = ("adapter_model.safetensors", "adapter_model.bin")  # in peft's order of preference
 
-_WTE = "wte.weight"
 _FACTOR = re.compile(r"(.+)\.lora_(?:([AB])\.weight|embedding_([AB]))")
 _WHOLE = re.compile(r"\.(base_layer|original_module|modules_to_save)(?=\.)")
 _OTHER_HEADS = ("score.", "classifier.", "qa_outputs.", "multiple_choice_head.", "v_head.")
@@ -58,14 +57,17 @@ def open_lora(
     stored = read_tensors(path)
     try:
         base_place = _locate_base(search.place, settings.base)
+        if isinstance(base_place, str):  # As in peft, a folder is taken as it is.
+            base_place = hub.at_revision(base_place, settings.revision)
         base = open_huggingface(base_place, None, tokenizer)
     except FileError as error:
         raise FileError(f"{config_path}: cannot open its base_model_name_or_path: {error}") from error
 
+    family, wte = base.family, base.family.embeddings
     wholes, factors = {}, {}
     for saved_name, tensor in stored.items():
         name = saved_name.removeprefix("base_model.model.")
-        if plain_name(name).startswith(_OTHER_HEADS) or MASK_BUFFER.fullmatch(plain_name(name)):
+        if (plain := family.plain_name(name)).startswith(_OTHER_HEADS) or family.is_buffer(plain):
             continue
         if tensor.dtype not in DTYPES:
             raise FormatError(
@@ -80,14 +82,14 @@ def open_lora(
     if not factors:
         raise FormatError(f"{path}: expected LoRA's tensors, such as lora_A.weight, but found none")
     tensors = _replace_tensors(path, base, wholes, settings)
+    modules = {f"{family.plain_name(module)}.weight": module for module, _ in factors}
     updates = {
-        f"{plain_name(module)}.weight": _update(path, module, factors, tensors, settings)
-        for module in dict.fromkeys(module for module, _ in factors)
+        name: _update(path, module, name, factors, tensors, settings) for name, module in modules.items()
     }
 
-    resized = replace(base.shape, vocab_size=tensors[_WTE].shape[0])
+    resized = replace(base.shape, vocab_size=tensors[wte].shape[0])
     check_shape(path, resized)
-    if tensors[HEAD] == tensors[_WTE] and not updates.keys() & {_WTE, HEAD}:
+    if tensors[HEAD] == tensors[wte] and not updates.keys() & {wte, HEAD}:
         del tensors[HEAD]
     find_own = cache(lambda: find_own_tokenizer(search))
     return replace(
@@ -133,23 +135,24 @@ def _replace_tensors(
     A tensor of the base itself, such as resized embeddings, changes a tied head too. A module that was
     trained whole is a copy, which is tied to nothing.
     """
+    wte = base.family.embeddings
     originals: dict[str, Tensor] = {}
     copies: dict[str, Tensor] = {}
     for name, tensor in wholes.items():
         mark = _WHOLE.search(name)
         is_copy = mark[1] == "modules_to_save" if mark else settings.saves_whole(name.rpartition(".")[0])
-        (copies if is_copy else originals)[plain_name(_WHOLE.sub("", name))] = tensor
-    pair = originals.keys() & {_WTE, HEAD}
+        (copies if is_copy else originals)[base.family.plain_name(_WHOLE.sub("", name))] = tensor
+    pair = originals.keys() & {wte, HEAD}
     if len(pair) == 1 and base.tied_head and LazyWeights(base).untied_head() is None:
-        originals |= dict.fromkeys((_WTE, HEAD), originals[pair.pop()])
+        originals |= dict.fromkeys((wte, HEAD), originals[pair.pop()])
 
-    before = {HEAD: base.tensors[_WTE], **base.tensors}
+    before = {HEAD: base.tensors[wte], **base.tensors}
     tensors = before | originals | copies
-    rows = tensors[_WTE].shape[:1]
+    rows = tensors[wte].shape[:1]
     for name, tensor in tensors.items():
         if name not in before:
             raise FormatError(f"{path}: the tensor {name!r:.99} has no place in {base.name}")
-        shape = (*rows, base.shape.n_embd) if name in (_WTE, HEAD) else before[name].shape
+        shape = (*rows, base.shape.n_embd) if name in (wte, HEAD) else before[name].shape
         if tensor.shape != shape or not rows:
             raise FormatError(f"{path}: {name} has the shape {tensor.shape}, but its base implies {shape}")
     return tensors
@@ -158,12 +161,12 @@ def _replace_tensors(
 def _update(
     path: Path,
     module: str,
+    name: str,
     factors: dict[tuple[str, str], Tensor],
     tensors: dict[str, Tensor],
     settings: Settings,
 ) -> LowRank:
     """A is (rank, in) and B is (out, rank). Every matrix but the head is (in, out), embeddings included."""
-    name = f"{plain_name(module)}.weight"
     if name not in tensors or len(tensors[name].shape) != 2:
         raise FormatError(f"{path}: it adapts {module!r:.99}, which is no matrix of its base")
     inputs, outputs = tensors[name].shape[:: -1 if name == HEAD else 1]

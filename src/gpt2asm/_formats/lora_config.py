@@ -11,16 +11,24 @@ from typing import Any
 from gpt2asm._base.errors import FormatError
 from gpt2asm._base.files import read_json
 from gpt2asm._base.limits import small_file
-from gpt2asm._formats.huggingface import spell
+from gpt2asm._formats import hub
+from gpt2asm._formats.model_config import check_choices, spell
 
 # The first value of each is the default. The other ways to initialize change the base's weights too.
 _ALLOWED: dict[str, tuple[object, ...]] = {
     "peft_type": ("LORA",),
     "init_lora_weights": (True, False, "gaussian", "eva", "orthogonal"),
     "use_rslora": (False, True, None),
-    "revision": (None, "main"),
 }
-_READ = ("base_model_name_or_path", "r", "lora_alpha", "rank_pattern", "alpha_pattern", "modules_to_save")
+_READ = (
+    "base_model_name_or_path",
+    "revision",
+    "r",
+    "lora_alpha",
+    "rank_pattern",
+    "alpha_pattern",
+    "modules_to_save",
+)
 # The tensors that were saved show all that these decide.
 _SHOWN = (
     *("target_modules", "exclude_modules", "layers_to_transform", "layers_pattern"),
@@ -44,6 +52,7 @@ class Settings:
     """What the merge depends on. The last of each list of patterns matches every module."""
 
     base: str | None
+    revision: str | None  # of the base
     ranks: Patterns
     alphas: Patterns
     rank_stabilized: bool
@@ -65,10 +74,7 @@ class Settings:
 def read_settings(path: Path) -> Settings:
     """Read the settings, and refuse any that is switched on and not known to be harmless."""
     settings = read_json(small_file(path))
-    for name, allowed in _ALLOWED.items():
-        if settings.get(name, allowed[0]) not in allowed:
-            found, expected = spell(settings[name]), " or ".join(map(spell, allowed))
-            raise FormatError(f"{path}: {name} is {found}, but only {expected} is supported")
+    check_choices(path, settings, _ALLOWED)
     for name, value in settings.items():
         if value and name not in (*_ALLOWED, *_READ, *_SHOWN, *_IDLE):
             raise FormatError(
@@ -80,9 +86,13 @@ def read_settings(path: Path) -> Settings:
         raise FormatError(f"{path}: expected a path or a hub name as base_model_name_or_path")
     if not isinstance(whole, list) or not all(isinstance(name, str) for name in whole):
         raise FormatError(f"{path}: expected a list of names as modules_to_save")
+    if (revision := settings.get("revision")) is not None and not hub.is_revision(revision):
+        raise FormatError(
+            f"{path}: expected a branch, a tag or a commit as revision, found {spell(revision)}"
+        )
     ranks = _patterns(path, settings, "r", "rank_pattern")
     alphas = _patterns(path, settings, "lora_alpha", "alpha_pattern")
-    return Settings(base, ranks, alphas, bool(settings.get("use_rslora")), tuple(whole))
+    return Settings(base, revision, ranks, alphas, bool(settings.get("use_rslora")), tuple(whole))
 
 
 def _patterns(path: Path, settings: dict[str, Any], default: str, name: str) -> Patterns:

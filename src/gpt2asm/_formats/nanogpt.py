@@ -9,10 +9,11 @@ from typing import Any
 from gpt2asm._base.errors import FormatError
 from gpt2asm._base.weights import Config
 from gpt2asm._formats import hub
-from gpt2asm._formats.checkpoint import Checkpoint, check_shape, tensor_shapes
+from gpt2asm._formats.checkpoint import Checkpoint, check_shape
+from gpt2asm._formats.families import GPT2, HEAD, tensor_shapes
 from gpt2asm._formats.inert_pickle import Object
 from gpt2asm._formats.pytorch import Saved
-from gpt2asm._formats.state_dict import HEAD, plain_names, select_linear
+from gpt2asm._formats.state_dict import plain_names, select_linear
 from gpt2asm._formats.tokenizer import GPT2_EOT, OwnTokenizer, Tokenizer, find_tokenizer
 from gpt2asm._formats.wrappers import find_state
 from gpt2asm._host.changes import file_identity
@@ -40,8 +41,8 @@ def open_nanogpt(saved: Saved, tokenizer: Tokenizer | None) -> Checkpoint:
         for name, shape in tensor_shapes(config)
         if arguments.get("bias", True) or not name.endswith(".bias")
     )
-    stored = plain_names(path, find_state(saved, "model.").items())
-    tensors = select_linear(path, stored, shapes, key)
+    stored = plain_names(path, GPT2, find_state(saved, GPT2, "model.").items())
+    tensors = select_linear(path, GPT2, stored, shapes, key)
 
     own = OwnTokenizer(tokenizer, lambda: find_tokenizer(path.parent))
     tokenizer, uses_gpt2 = own.get(), config.vocab_size in _GPT2_ROWS
@@ -57,7 +58,7 @@ def open_nanogpt(saved: Saved, tokenizer: Tokenizer | None) -> Checkpoint:
     elif uses_gpt2:
         config = dataclasses.replace(config, vocab_size=GPT2_EOT + 1)
     for name, tensor in tensors.items():
-        if name in ("wte.weight", HEAD):
+        if name in (GPT2.embeddings, HEAD):
             tensors[name] = dataclasses.replace(tensor, shape=(config.vocab_size, config.n_embd))
 
     return Checkpoint(str(path), config, file_identity(path), (path,), tensors, own, tied_head=False)

@@ -12,12 +12,14 @@ from gpt2asm._formats.pytorch import is_pytorch, read_pytorch
 from gpt2asm._formats.tokenizer import Tokenizer
 
 
-def open_checkpoint(source: hub.Source, tokenizer: Tokenizer | None = None) -> Checkpoint:
+def open_checkpoint(
+    source: hub.Source, tokenizer: Tokenizer | None = None, revision: str | None = None
+) -> Checkpoint:
     """Open a checkpoint's file or folder, or a hub name. Reads only headers.
 
     `tokenizer` takes the place of the one beside the weights, in settling what the checkpoint leaves open.
     """
-    place = hub.locate(source)
+    place = hub.at_revision(hub.locate(source), revision)
     if isinstance(place, str) or place.is_dir():
         if adapter := lora.find_adapter(search := hub.Search(place)):
             return lora.open_lora(search, adapter, None, tokenizer)

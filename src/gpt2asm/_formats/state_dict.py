@@ -2,62 +2,53 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from gpt2asm._base.errors import FormatError
 from gpt2asm._base.files import read_start
 from gpt2asm._formats.checkpoint import DTYPES, Tensor
+from gpt2asm._formats.families import HEAD, Family, Shape
 
-HEAD = "lm_head.weight"
 OLD_HEAD = "lm_head.decoder.weight"  # as pytorch-pretrained-bert named it
-LANGUAGE_MODEL = ("wte.", "wpe.", "h.", "ln_f.", "lm_head.")  # other tasks' heads play no part in the logits
 
-# torch.compile and DistributedDataParallel each wrap the model under a name of their own.
-_PREFIX = re.compile(r"^(_orig_mod\.|module\.)*(transformer\.)?")
-MASK_BUFFER = re.compile(r"h\.\d+\.attn\.(masked_)?bias")
+Shapes = Iterable[tuple[str, Shape]]
 
 
-def plain_name(name: str) -> str:
-    """A name without the prefixes that torch and transformers add."""
-    return _PREFIX.sub("", name)
-
-
-def plain_names(path: Path, stored: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
-    """The tensors without the prefixes of their names, and without the saved causal masks."""
+def plain_names(path: Path, family: Family, stored: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
+    """The tensors without the prefixes of their names, and without the saved buffers."""
     tensors: dict[str, Tensor] = {}
     for saved_name, tensor in stored:
-        name = plain_name(saved_name)
+        name = family.plain_name(saved_name)
         if name in tensors:
             raise FormatError(f"{path}: the tensor {name!r} is there twice")
-        if not MASK_BUFFER.fullmatch(name):
+        if not family.is_buffer(name):
             tensors[name] = tensor
     return tensors
 
 
 def select_linear(
-    path: Path, stored: Mapping[str, Tensor], shapes: Iterable[tuple[str, tuple[int, ...]]], settings: str
+    path: Path, family: Family, stored: Mapping[str, Tensor], shapes: Shapes, settings: str
 ) -> dict[str, Tensor]:
     """As `select`, for a model whose blocks are made of nn.Linear, which stores a matrix as (out, in)."""
-    turned = ((name, shape[::-1] if name.startswith("h.") else shape) for name, shape in shapes)
-    tensors = select(path, stored, turned, settings)
+    turned = ((name, shape[::-1] if family.in_block(name) else shape) for name, shape in shapes)
+    tensors = select(path, family, stored, turned, settings)
     return {
-        name: tensor.transposed() if name.startswith("h.") else tensor for name, tensor in tensors.items()
+        name: tensor.transposed() if family.in_block(name) else tensor for name, tensor in tensors.items()
     }
 
 
 def select(
-    path: Path, stored: Mapping[str, Tensor], shapes: Iterable[tuple[str, tuple[int, ...]]], settings: str
+    path: Path, family: Family, stored: Mapping[str, Tensor], shapes: Shapes, settings: str
 ) -> dict[str, Tensor]:
     """Return the tensors of `shapes` and any head, once checked. `settings` says what implies the shapes."""
     left = dict(stored)
     if OLD_HEAD in left and HEAD not in left:
         left[HEAD] = left.pop(OLD_HEAD)
-    if "wte.weight" not in left and HEAD in left:
-        left["wte.weight"] = left.pop(HEAD)  # a saver may keep either of two tied names
+    if family.embeddings not in left and HEAD in left:
+        left[family.embeddings] = left.pop(HEAD)  # a saver may keep either of two tied names
 
-    def take(name: str, shape: tuple[int, ...]) -> Tensor:
+    def take(name: str, shape: Shape) -> Tensor:
         tensor = left.pop(name, None)
         if tensor is None:
             raise FormatError(f"{path}: the tensor {name} is missing")
@@ -73,7 +64,7 @@ def select(
     if needed > sum(read_start(file, 0)[1] for file in {tensor.path for tensor in tensors.values()}):
         raise FormatError(f"{path}: its tensors overlap: they need {needed:,} bytes, more than it holds")
     if HEAD in left:
-        tensors[HEAD] = take(HEAD, tensors["wte.weight"].shape)
+        tensors[HEAD] = take(HEAD, tensors[family.embeddings].shape)
     for name in left:
         raise FormatError(f"{path}: the tensor {name!r} has no place in the model of {settings}")
     return tensors

@@ -11,16 +11,15 @@ from typing import Any
 
 from gpt2asm._base.errors import FormatError
 from gpt2asm._formats.checkpoint import Tensor
+from gpt2asm._formats.families import HEAD, Family, without_torch_wrappers
 from gpt2asm._formats.pytorch import Saved
-from gpt2asm._formats.state_dict import HEAD, LANGUAGE_MODEL, plain_name
 
-_LANDMARK = "wpe.weight"  # Every GPT-2 has this tensor once, and it is tied to no other.
 _USUAL_PLACE = re.compile(r"((model|module|_orig_mod|state_dict|model_state_dict)\.)*")
 _MOST_PLACES = 100
 _LONGEST_NAME = 200
 
 
-def find_state(saved: Saved, expected: str = "") -> dict[str, Tensor]:
+def find_state(saved: Saved, family: Family, expected: str = "") -> dict[str, Tensor]:
     """The model's tensors in a file from `torch.save`, without a wrapper's prefix.
 
     `expected` is where a known trainer puts them, such as "model.". It wins if there are several models.
@@ -29,7 +28,7 @@ def find_state(saved: Saved, expected: str = "") -> dict[str, Tensor]:
     queue, seen = [("", saved.root)], {id(saved.root)}
     for place, value in queue:
         if isinstance(value, dict):
-            for prefix in _prefixes(value):
+            for prefix in _prefixes(family, value):
                 places[place + prefix] = value, prefix
         elif isinstance(value, list | tuple):
             value = {str(index): item for index, item in enumerate(value)}
@@ -43,28 +42,28 @@ def find_state(saved: Saved, expected: str = "") -> dict[str, Tensor]:
                 queue.append((f"{place}{key[:_LONGEST_NAME]}."[:_LONGEST_NAME], item))
     if not places:
         if isinstance(saved.root, dict) and any(
-            plain_name(name).startswith(LANGUAGE_MODEL) for name in saved.root
+            family.in_language_model(family.plain_name(name)) for name in saved.root
         ):
             return saved.tensors(saved.root)  # The caller names what it lacks.
         raise FormatError(
-            f"{saved.path}: expected a state dict of GPT-2, as from torch.save(model.state_dict()), "
-            f"but found no tensor named {_LANDMARK}"
+            f"{saved.path}: expected a state dict of {family.title}, as from torch.save(model.state_dict()), "
+            f"but found no tensor named {family.landmark}"
         )
     state, prefix = places[_choose(saved.path, places, expected)]
-    return _strip(saved.path, saved.tensors(state), prefix)
+    return _strip(saved.path, family, saved.tensors(state), prefix)
 
 
-def unwrap(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def unwrap(path: Path, family: Family, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The model's tensors in a flat file, without a wrapper's prefix."""
-    prefixes = _prefixes(tensors)
-    return _strip(path, tensors, _choose(path, prefixes)) if prefixes else dict(tensors)
+    prefixes = _prefixes(family, tensors)
+    return _strip(path, family, tensors, _choose(path, prefixes)) if prefixes else dict(tensors)
 
 
-def _prefixes(state: Mapping[str, object]) -> list[str]:
+def _prefixes(family: Family, state: Mapping[str, object]) -> list[str]:
     """What stands before each model's names."""
-    found = (name for name in state if name == _LANDMARK or name.endswith(f".{_LANDMARK}"))
+    found = (name for name in state if name == family.landmark or name.endswith(f".{family.landmark}"))
     short = islice((name for name in found if len(name) <= _LONGEST_NAME), _MOST_PLACES)
-    return list(dict.fromkeys(name.removesuffix(_LANDMARK).removesuffix("transformer.") for name in short))
+    return list(dict.fromkeys(name.removesuffix(family.landmark).removesuffix(family.stem) for name in short))
 
 
 def _choose(path: Path, places: Collection[str], expected: str = "") -> str:
@@ -81,20 +80,23 @@ def _choose(path: Path, places: Collection[str], expected: str = "") -> str:
     return usual[0]
 
 
-def _strip(path: Path, tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    if not plain_name(prefix):  # The wrappers of torch itself add no tensors.
+def _strip(path: Path, family: Family, tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    if not without_torch_wrappers(prefix):
         return dict(tensors)
     inside = {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
-    model = {name: t for name, t in inside.items() if plain_name(name).startswith(LANGUAGE_MODEL)}
+    model = {name: t for name, t in inside.items() if family.in_language_model(family.plain_name(name))}
     used = {prefix + name for name in model}
     # A wrapper may hold a model that has no head, and the head beside it.
-    beside = "".join(f"{part}." for part in prefix.split(".")[:-2]) + HEAD
-    if HEAD not in model and beside in tensors:
-        model[HEAD] = tensors[beside]
-        used.add(beside)
-    others = tuple(other for other in _prefixes(tensors) if other != prefix)  # `_choose` has told of these.
+    wrapper = "".join(f"{part}." for part in prefix.split(".")[:-2])
+    for beside in wrapper + HEAD, f"{wrapper}{family.head}.weight":
+        if HEAD not in map(family.plain_name, model) and beside in tensors:
+            model[HEAD] = tensors[beside]
+            used.add(beside)
+    others = tuple(
+        other for other in _prefixes(family, tensors) if other != prefix
+    )  # `_choose` has told of these.
     if left := [name for name in tensors if name not in used and not name.startswith(others)]:
-        message = f"{path}: running without the tensors that are no part of GPT-2: {_some(left)}"
+        message = f"{path}: running without the tensors that are no part of {family.title}: {_some(left)}"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
     return model
 

@@ -37,7 +37,8 @@ class Decoder:
 
     def finish(self, continuations: list[Continuation]) -> list[Generation]:
         """Run any number of continuations to their ends, in batches of bounded memory."""
-        slots = _BATCH_CONTEXTS * slots_for(self.keeper.engine.capacity)
+        longest = max((len(each.prompt) + each.most_steps - 1 for each in continuations), default=0)
+        slots = _BATCH_CONTEXTS * slots_for(self.keeper.engine.capacity_for(longest))
 
         def size(each: Continuation) -> int:
             return max(slots_for(len(each.prompt) + each.most_steps - 1), slots // _BATCH_PROMPTS)
@@ -101,10 +102,11 @@ class Decoder:
     def _fit_one_pass(self, prompts: list[Piece], cache: KVCache) -> list[Piece]:
         """If the prompts outgrow a pass, cache all but the last token of each. Return the rest."""
         engine = self.keeper.engine
-        if sum(len(piece.tokens) for piece in prompts) <= engine.capacity:
+        capacity = engine.capacity_for(max(len(piece.tokens) for piece in prompts))
+        if sum(len(piece.tokens) for piece in prompts) <= capacity:
             return prompts
         heads = [piece._replace(tokens=piece.tokens[:-1]) for piece in prompts if len(piece.tokens) > 1]
-        for group in _groups(heads, lambda piece: len(piece.tokens), engine.capacity):
+        for group in _groups(heads, lambda piece: len(piece.tokens), capacity):
             engine.logits(group, [], cache)
         return [
             piece._replace(tokens=piece.tokens[-1:], cached=piece.cached + len(piece.tokens) - 1)

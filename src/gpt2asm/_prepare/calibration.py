@@ -32,7 +32,7 @@ Sequences = list[list[int]]
 
 _BUILT_IN = Path(__file__).with_name("calibration.txt")
 _USUAL_TOKENS = 1024
-_LEAST_TOKENS, _MOST_TOKENS = 256, 4096  # of a user's file, unless the context is longer
+_LEAST_TOKENS, _MOST_TOKENS = 256, 4096  # of a user's file, unless a window is longer
 _CHARACTERS_PER_TOKEN = 64  # far more than any text has, so that only what is never used goes unread
 _NO_PATH = re.compile(r"[\n\0\ud800-\udc7f\udd00-\udfff]")  # the other surrogates stand for bytes
 _SEED = 1337
@@ -54,7 +54,7 @@ def choose_calibration(path: object, checkpoint: Checkpoint) -> CalibrationSet:
         return _built_in(checkpoint)
     if not isinstance(path, str | os.PathLike) or not (name := os.fsdecode(path)) or _NO_PATH.search(name):
         raise unexpected("calibration", "the path of a text or of an llm.c token file", path)
-    file, most = expand_home(name), max(_MOST_TOKENS, checkpoint.shape.context_length)
+    file, most = expand_home(name), max(_MOST_TOKENS, _window(checkpoint.shape))
     if kind_of(file):
         ids = read_tokens(file)[:most].tolist()
         return CalibrationSet(
@@ -132,13 +132,18 @@ def _fingerprint(text: str, tokenizer: Tokenizer | None) -> str:
 def _users_sequences(file: Path, ids: list[int], config: Config) -> Sequences:
     if (largest := max(ids, default=0)) >= config.vocab_size:
         raise InputError(f"{file}: token id {largest} is out of range: expected 0 to {config.vocab_size - 1}")
-    if len(ids) < (least := max(_LEAST_TOKENS, config.context_length)):
+    if len(ids) < (least := max(_LEAST_TOKENS, _window(config))):
         raise InputError(
             f"{file} is too short to calibrate on: it has {len(ids):,} tokens, expected at least {least:,}"
         )
     if [ids[0]] == _opening(config):  # as llm.c's files start; every sequence is about to get its own
         ids = ids[1:]
-    return _cut(ids, min(len(ids) // _body(config), math.ceil(_MOST_TOKENS / config.context_length)), config)
+    return _cut(ids, min(len(ids) // _body(config), math.ceil(_MOST_TOKENS / _window(config))), config)
+
+
+def _window(config: Config) -> int:
+    """The length of a sequence. Each learned position has a vector of its own, so all of those are seen."""
+    return min(config.context_length, _USUAL_TOKENS) if config.rope_theta else config.context_length
 
 
 def _opening(config: Config) -> list[int]:
@@ -148,17 +153,17 @@ def _opening(config: Config) -> list[int]:
 
 def _body(config: Config) -> int:
     """The tokens of a sequence that follow its opening."""
-    return max(config.context_length - len(_opening(config)), 1)
+    return max(_window(config) - len(_opening(config)), 1)
 
 
 def _usual_count(config: Config) -> int:
-    return math.ceil(_USUAL_TOKENS / config.context_length)
+    return math.ceil(_USUAL_TOKENS / _window(config))
 
 
 def _cut(ids: Sequence[int], count: int, config: Config) -> Sequences:
-    """Sequences that have an opening and fill the context. If the ids run out, they start again."""
+    """Sequences that have an opening and fill a window. If the ids run out, they start again."""
     stream, opening = itertools.cycle(ids), _opening(config)
-    return [[*opening, *itertools.islice(stream, config.context_length - len(opening))] for _ in range(count)]
+    return [[*opening, *itertools.islice(stream, _window(config) - len(opening))] for _ in range(count)]
 
 
 def _sampled(model: PartialModel) -> Sequences:

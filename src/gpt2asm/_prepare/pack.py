@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpt2asm._base.weights import Config, Floats, Linear, Norm, Weights
 from gpt2asm._engine.backends import Backend, choose_backend
-from gpt2asm._engine.packed import PackedModel, padded_head_size
+from gpt2asm._engine.packed import Heads, PackedModel
 from gpt2asm._engine.recipe import FP32, Recipe
 from gpt2asm._formats.checkpoint import LazyWeights
 from gpt2asm._host.memory import GROUP, LANES, allocate, round_up
@@ -31,12 +31,34 @@ def _pad_channels(array: Floats) -> Floats:
     return _pad(array, *array.shape[:-1], round_up(array.shape[-1], GROUP))
 
 
-def _spread_heads(array: Floats, config: Config) -> Floats:
-    """Pad each head of the last axis, which holds one or three sets of heads."""
-    outer, sets = array.shape[:-1], array.shape[-1] // config.n_embd
-    heads = array.reshape(*outer, sets, config.n_head, config.head_size)
-    heads = _pad(heads, *outer, sets, config.n_head, padded_head_size(config))
-    return _pad_channels(heads.reshape(*outer, sets, -1)).reshape(*outer, -1)
+def _spread_heads(array: Floats, config: Config, *, turning: bool = False) -> Floats:
+    """Pad each head of the last axis. If the heads turn, the two channels of each pair become neighbours."""
+    heads = array.reshape(*array.shape[:-1], -1, config.head_size)
+    if turning and (pairs := config.rotary_pairs):
+        heads = heads[
+            ..., [*np.arange(2 * pairs).reshape(2, pairs).T.flat, *range(2 * pairs, config.head_size)]
+        ]
+    heads = _pad(heads, *heads.shape[:-1], Heads.of(config).padded)
+    return _pad_channels(heads.reshape(*array.shape[:-1], -1))
+
+
+def _spread_qkv(array: Floats, config: Config) -> Floats:
+    """The last axis holds the queries, the keys and the values. Lay them out as Heads says."""
+    heads = Heads.of(config)
+    if not config.rotary_dim and heads.columns == array.shape[-1]:
+        return array
+    ends = heads.size * heads.queries, heads.size * (heads.queries + heads.keys)
+    parts = zip(np.split(array, ends, axis=-1), (True, True, False), strict=True)
+    return np.concatenate([_spread_heads(part, config, turning=turning) for part, turning in parts], axis=-1)
+
+
+def _pair_gates(array: Floats, config: Config) -> Floats:
+    """If the last axis holds gates and then their values, take 16 of each in turn, as `swiglu` reads them."""
+    if not config.gated:
+        return array
+    outer = array.shape[:-1]
+    halves = _pad_channels(array.reshape(*outer, 2, -1)).reshape(*outer, 2, -1, LANES)
+    return halves.swapaxes(-3, -2).reshape(*outer, -1)
 
 
 def _pad_matrix(weight: Floats) -> Floats:
@@ -64,16 +86,15 @@ class Packer(NamedTuple):
     def body(self) -> Tensors:
         """All that comes between the tokens' embeddings and the head."""
         config, linear = self.weights.config, self._linear
-        yield "wpe", _pad_channels(self.weights.wpe)
+        wpe = self.weights.wpe
+        yield "wpe", _pad_channels(wpe if len(wpe) else np.zeros((1, config.n_embd), np.float32))
         for layer, block in enumerate(self.weights.blocks):
-            qkv, attproj = block.qkv, block.attproj
+            qkv, attproj, fc = block.qkv, block.attproj, block.fc
             yield from _norm(f"{layer}.ln1", block.ln1)
-            yield from linear(
-                f"{layer}.qkv", _spread_heads(qkv.weight, config), _spread_heads(qkv.bias, config)
-            )
+            yield from linear(f"{layer}.qkv", _spread_qkv(qkv.weight, config), _spread_qkv(qkv.bias, config))
             yield from linear(f"{layer}.attproj", _spread_heads(attproj.weight.T, config).T, attproj.bias)
             yield from _norm(f"{layer}.ln2", block.ln2)
-            yield from linear(f"{layer}.fc", block.fc.weight, block.fc.bias)
+            yield from linear(f"{layer}.fc", _pair_gates(fc.weight, config), _pair_gates(fc.bias, config))
             yield from linear(f"{layer}.fcproj", block.fcproj.weight, block.fcproj.bias)
         yield from _norm("lnf", self.weights.lnf)
 

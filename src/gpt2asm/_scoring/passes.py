@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpt2asm._engine import Engine, KVCache, Piece, slots_for
+from gpt2asm._engine.engine import TRANSIENT_SLOTS
 
 _WORTH_KEEPING = 32  # A context of fewer tokens costs little to compute again in each pass.
 
@@ -51,11 +52,14 @@ class Pass:
         self._donors: dict[int, _Sequence] = {}  # For some nodes, a sequence that has it and shares nothing.
         self._predictions: dict[tuple[int, int], int] = {}
         self._rows, self._slots = -cached, 0
-        self._slot_limit = engine.transient_slots
+        self._capacity = self._slot_limit = 0  # The first window decides these.
+        self._may_be_kept = False
 
     def add(self, window: Window) -> list[int] | None:
         """Return the places of the window's predictions among the pass's, or None if it does not fit."""
         tokens, targets = window
+        if not self._sequences:
+            self._set_limits(window)
         known = self._known(tokens)
         if window.context < self._cached and self._sequences:
             known = known[: window.context]  # A cached token has no row to predict from.
@@ -70,15 +74,13 @@ class Pass:
             each in self._predictions for each in zip(known[window.context :], targets, strict=False)
         )
         if (
-            max(self._rows + rows, len(self._predictions) + len(targets) - repeated) > self._engine.capacity
-            or len(self._sequences) == self._engine.capacity
+            max(self._rows + rows, len(self._predictions) + len(targets) - repeated) > self._capacity
+            or len(self._sequences) == self._capacity
             or self._slots + slots > self._slot_limit
         ):
             return None
 
         self._rows, self._slots = self._rows + rows, self._slots + slots
-        if not self._sequences and window.context >= _WORTH_KEEPING:
-            self._slot_limit = 2 * self._engine.capacity  # It may be kept, and a kept cache has every layer.
         if freed:
             self._make_donor(freed)
         sequence = _Sequence(tokens, known, self._donors[known[shared - 1]] if shared else None, shared)
@@ -92,7 +94,7 @@ class Pass:
     def successor(self, following: Window | None) -> Pass:
         """The next pass. If `following` has this one's long context, the two get a cache that keeps it."""
         kept = 0
-        if following and self._sequences and self._slot_limit < self._engine.transient_slots:
+        if following and self._may_be_kept and len(following.tokens) <= self._capacity:
             first = self._sequences[0].nodes
             known = self._known(following.tokens[: following.context])
             kept = sum(ours == theirs for ours, theirs in zip(first, known, strict=False))
@@ -113,6 +115,12 @@ class Pass:
                 pieces.append(Piece(own, sequence.slot, cached, donor_slot, sequence.shared))
                 rows.update(zip(sequence.nodes[-len(own) :], range(row, row := row + len(own)), strict=True))
         return pieces, [rows[node] for node, _ in self._predictions], [each for _, each in self._predictions]
+
+    def _set_limits(self, first: Window) -> None:
+        """A pass that may be kept has fewer slots, since a kept cache has every layer."""
+        self._capacity = self._engine.capacity_for(len(first.tokens))
+        self._may_be_kept = first.context >= _WORTH_KEEPING
+        self._slot_limit = self._capacity * (2 if self._may_be_kept else TRANSIENT_SLOTS)
 
     def _known(self, tokens: Sequence[int]) -> list[int]:
         """The nodes of as many of the tokens as the tree has."""
