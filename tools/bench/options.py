@@ -20,12 +20,18 @@ class Peer(NamedTuple):
     drafts: tuple[str, ...] = (PLAIN,)  # what guesses ahead in each row of its fp32 mode
     assisted: bool = False  # whether a smaller model can too
     apart: bool = False  # whether its requirements clash with the others', and so have their own folder
+    families: tuple[str, ...] = ("gpt2", "llama")  # those that its module can set up
 
 
 _BOTH = {"fp32": "fp32", "int8": "int8"}
 PEERS = {
     "pytorch": Peer(
-        "PyTorch", {"fp32": "fp32"}, ["torch==2.13.0", "transformers==5.27.1"], (PLAIN, LOOKUP), assisted=True
+        "PyTorch",
+        {"fp32": "fp32"},
+        ["torch==2.13.0", "transformers==5.27.1"],
+        (PLAIN, LOOKUP),
+        assisted=True,
+        families=("gpt2", "gpt_neox", "llama"),
     ),
     "onnxruntime": Peer("ONNX Runtime", _BOTH, ["onnx==1.24.0", "onnxruntime==1.32.0"]),
     "openvino": Peer(
@@ -39,8 +45,9 @@ PEERS = {
         ["openvino-genai==2026.4.1.0"],
         (LOOKUP, "int8 weights"),
         apart=True,
+        families=("gpt2",),
     ),
-    "ctranslate2": Peer("CTranslate2", _BOTH, ["ctranslate2==4.9.4"]),
+    "ctranslate2": Peer("CTranslate2", _BOTH, ["ctranslate2==4.9.4"], families=("gpt2",)),
     "llamacpp": Peer(
         "llama.cpp",
         {"F32": "fp32", "F16": "fp16", "Q8_0": "int8"},

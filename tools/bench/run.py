@@ -148,7 +148,10 @@ class Benchmark:
             row = Entrant(mode.engine, mode.precision, None, label=mode.label, draft=mode.draft or "")
             yield Engine(row, partial(worker.start_ours, mode, source, threads))
         for module in self.options.peers:
-            peer = PEERS[module]
+            peer, family = PEERS[module], self.model.config.model_type
+            if family not in peer.families:
+                say(f"Leaving out {peer.name}, which this benchmark does not set up for {family}")
+                continue
             drafts = (*peer.drafts, assistant) if peer.assisted and assistant else peer.drafts
             drafts = tuple(draft for draft in drafts if generates or draft == PLAIN)
             folders = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import time
 from collections.abc import Iterable, Sequence
 from pydoc_data.topics import topics
@@ -12,6 +13,7 @@ from gpt2asm._base.errors import Error, InputError
 from gpt2asm._base.weights import Config
 from gpt2asm._bench.choice import BASIC
 from gpt2asm._bench.runner import GREEDY, Runner, Sampler, Texts
+from gpt2asm._formats.families import block_shapes
 from gpt2asm._model import Model
 
 WINDOW = 64  # tokens in the short pass, and in each window on which accuracy is measured
@@ -93,7 +95,7 @@ class Job(NamedTuple):
 
     def operations(self, config: Config) -> int:
         """In a pass. A multiply-add is two, and only the causal half of attention counts."""
-        attention = config.n_layer * config.n_embd * self.tokens * (self.tokens + 1)
+        attention = config.n_layer * config.n_head * config.head_size * self.tokens * (self.tokens + 1)
         return 2 * (self.tokens * matrix_weights(config) + attention)
 
 
@@ -132,7 +134,7 @@ def chosen_jobs(config: Config, keys: Iterable[str]) -> list[Job]:
 
 def matrix_weights(config: Config) -> int:
     """The weights that each token is multiplied by."""
-    block = config.n_embd * (4 * config.n_embd + 2 * config.n_inner)
+    block = sum(math.prod(shape) for shape in block_shapes(config).values() if len(shape) == 2)
     return config.n_layer * block + config.n_embd * config.vocab_size
 
 

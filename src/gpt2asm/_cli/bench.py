@@ -48,8 +48,10 @@ def run(options: argparse.Namespace) -> None:
         chosen = [mode for mode in every if not only or mode.precision in ("fp32", only)]
         models = [stack.enter_context(mode.load(options.model, **given)) for mode in chosen]
         fp32, config = models[0], models[0].config
-        work = jobs.chosen_jobs(config, wanted) if wanted else jobs.basic_jobs(config.context_length)
-        ids = jobs.sample_ids(fp32, max(config.context_length, jobs.TEXT_TOKENS))
+        # Rotary positions allow contexts whose logits would fill the memory.
+        context = min(config.context_length, jobs.LONGEST) if config.rope_theta else config.context_length
+        work = jobs.chosen_jobs(config, wanted) if wanted else jobs.basic_jobs(context)
+        ids = jobs.sample_ids(fp32, max(context, jobs.TEXT_TOKENS))
         windows = jobs.windows(ids, _WINDOWS, config)
         reference = list(map(fp32.logits, windows))
 

@@ -74,7 +74,7 @@ class FloatAttention(Attention):
 
     def __init__(self, config: Config, backend: Backend, work: Workspace) -> None:
         super().__init__(config, backend, work)
-        self._queries = allocate_rows(len(work.attended), self._heads.query_width, huge=True)
+        self.queries = allocate_rows(len(work.attended), self._heads.query_width, huge=True)
 
     def new_cache(self, tokens: int, *, transient: bool = False) -> KVCache:
         return float_cache(self._config, slots_for(tokens), transient=transient)
@@ -82,8 +82,8 @@ class FloatAttention(Attention):
     def ending(self, layer: int) -> Call:
         return "route", struct(
             "Route",
-            queries=self._queries,
-            stride=self._queries.strides[0],
+            queries=self.queries,
+            stride=self.queries.strides[0],
             rows=self._work.tables.rows,
             cache=self._work.cache,
             layer=layer,
@@ -93,7 +93,7 @@ class FloatAttention(Attention):
 
     def steps(self, layer: int, out: Buffer, grids: Grids) -> Iterator[Step]:
         tiles = library.address(self._backend.tiles["f32"])
-        args = struct("Attention", tiles=tiles, queries=self._queries, **self._fields(layer, out))
+        args = struct("Attention", tiles=tiles, queries=self.queries, **self._fields(layer, out))
         yield Step("attention", grids.attention, [("attention", args)])
 
     @property

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from gpt2asm._base.errors import FormatError
 from gpt2asm._base.weights import Floats
-from gpt2asm._engine.attention import ATTENTIONS, Attention
+from gpt2asm._engine.attention import ATTENTIONS, Attention, FloatAttention
 from gpt2asm._engine.grids import Grids
-from gpt2asm._engine.kv_cache import KVCache
+from gpt2asm._engine.kv_cache import KVCache, first_keys
 from gpt2asm._engine.meter import Measured, Measures, Meter
 from gpt2asm._engine.packed import PackedModel
 from gpt2asm._engine.plan import Planner
@@ -23,6 +23,7 @@ from gpt2asm._engine.runtime import Runtime
 from gpt2asm._engine.steps import Plan, Step
 from gpt2asm._engine.workspace import Workspace, scratch_floats
 from gpt2asm._host import library
+from gpt2asm._host.memory import LANES
 
 TRANSIENT_SLOTS = 4
 _LEAST_CAPACITY = 512  # With this many rows, a model with a short context still packs many texts into a pass.
@@ -110,6 +111,11 @@ class Engine:
         for step in steps:
             yield step
             self.runtime.run(Plan([step], self.backend))
+
+    def queries_and_keys(self, rows: int) -> tuple[Floats, Floats]:
+        """Those of the latest layer in a `walk` of one sequence, with fp32 attention."""
+        assert isinstance(self._attention, FloatAttention)
+        return self._attention.queries[:rows, :-LANES], first_keys(self._transient, rows)
 
     def overflow_error(self) -> FormatError:
         """The error for results that are not finite."""

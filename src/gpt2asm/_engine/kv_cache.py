@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt2asm._base.weights import Config
+from gpt2asm._base.weights import Config, Floats
 from gpt2asm._engine.packed import INT8_TRAILER, Heads
 from gpt2asm._host import library
 from gpt2asm._host.memory import GROUP, LANES, allocate, round_up
@@ -46,6 +46,12 @@ def float_cache(config: Config, slots: int, *, transient: bool) -> KVCache:
         group_stride=values[0, 0].nbytes,
     )
     return KVCache(slots, layout)
+
+
+def first_keys(cache: KVCache, count: int) -> Floats:
+    """The keys in the first slots of a `float_cache`'s first layer, as (slots, channels)."""
+    pages: Floats = cache.layout.referents["keys"][0, : slots_for(count) // LANES]
+    return np.ascontiguousarray(pages.transpose(0, 2, 1)).reshape(-1, pages.shape[1])[:count]
 
 
 def byte_cache(config: Config, slots: int, *, transient: bool) -> KVCache:

@@ -1,4 +1,4 @@
-"""Measures the input of every matmul, in an fp32 pass, for the int8 recipe."""
+"""Measures the input of every matmul, and the queries and keys, in an fp32 pass, for the int8 recipe."""
 
 from __future__ import annotations
 
@@ -42,9 +42,9 @@ class PartialModel:
 
 
 def calibrate(
-    engine: Engine, sequences: Sequence[Ids], on_matmul: Callable[[], object] = lambda: None
+    engine: Engine, sequences: Sequence[Ids], on_input: Callable[[], object] = lambda: None
 ) -> dict[str, Moments]:
-    """The moments for each linear layer. `on_matmul` is called 4 x layers + 1 times for each sequence."""
+    """The moments of each input, by name. `on_input` is called 6 x layers + 1 times for each sequence."""
     sums: dict[str, Any] = {}
 
     for ids in sequences:
@@ -53,7 +53,7 @@ def calibrate(
             sums[name] = sums.get(name, 0) + np.stack(
                 [values.sum(axis=0), np.square(values, out=values).sum(axis=0)]
             )
-            on_matmul()
+            on_input()
 
     moments = {}
     for name, totals in sums.items():
@@ -64,6 +64,12 @@ def calibrate(
 
 
 def _inputs(engine: Engine, ids: Ids) -> Iterator[tuple[str, Floats]]:
-    """Each linear layer's name and input, as the pass reaches it."""
-    yield from filter(None, (step.reads for step in engine.walk([Piece(ids)], with_head=False)))
+    """Each linear layer's input, and attention's, as the pass reaches them."""
+    for name, rows in filter(None, (step.reads for step in engine.walk([Piece(ids)], with_head=False))):
+        yield name, rows
+        layer, _, role = name.partition(".")
+        if role == "attproj":
+            yield from zip(
+                (f"{layer}.queries", f"{layer}.keys"), engine.queries_and_keys(len(ids)), strict=True
+            )
     yield "head", engine.work.normed[:, :-LANES]

@@ -15,6 +15,7 @@ from gpt2asm._engine.recipe import FP32, Recipe
 from gpt2asm._formats.checkpoint import LazyWeights
 from gpt2asm._host.memory import GROUP, LANES, allocate, round_up
 from gpt2asm._prepare import recipes
+from gpt2asm._prepare.balancing import balance
 from gpt2asm._prepare.layouts import LAYOUTS
 from gpt2asm._prepare.recipes import Moments, Tensors
 
@@ -89,9 +90,9 @@ class Packer(NamedTuple):
         wpe = self.weights.wpe
         yield "wpe", _pad_channels(wpe if len(wpe) else np.zeros((1, config.n_embd), np.float32))
         for layer, block in enumerate(self.weights.blocks):
-            qkv, attproj, fc = block.qkv, block.attproj, block.fc
+            qkv, attproj, fc = self._qkv(layer, block.qkv), block.attproj, block.fc
             yield from _norm(f"{layer}.ln1", block.ln1)
-            yield from linear(f"{layer}.qkv", _spread_qkv(qkv.weight, config), _spread_qkv(qkv.bias, config))
+            yield from linear(f"{layer}.qkv", qkv.weight, qkv.bias)
             yield from linear(f"{layer}.attproj", _spread_heads(attproj.weight.T, config).T, attproj.bias)
             yield from _norm(f"{layer}.ln2", block.ln2)
             yield from linear(f"{layer}.fc", _pair_gates(fc.weight, config), _pair_gates(fc.bias, config))
@@ -110,6 +111,13 @@ class Packer(NamedTuple):
             yield "offset.bias", np.zeros(LANES, np.float32)
             yield "offset.panels", panels(centre)[:1]
         yield from self._linear("head", padded, np.zeros(config.vocab_size, np.float32))
+
+    def _qkv(self, layer: int, qkv: Linear) -> Linear:
+        config = self.weights.config
+        qkv = Linear(_spread_qkv(qkv.weight, config), _spread_qkv(qkv.bias, config))
+        if self.moments and config.rope_theta:
+            return balance(qkv, config, self.moments[f"{layer}.queries"], self.moments[f"{layer}.keys"])
+        return qkv
 
     def _linear(self, name: str, weight: Floats, bias: Floats) -> Tensors:
         padded = Linear(_pad_matrix(weight), _pad_channels(bias))

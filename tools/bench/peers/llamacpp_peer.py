@@ -13,19 +13,35 @@ import llama_cpp as llama
 import numpy as np
 from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
 
-from gpt2asm._base.weights import Floats, Linear, Norm, Weights
+from gpt2asm._base.weights import Block, Config, Floats, Linear, Norm, Weights
 from gpt2asm._bench.jobs import LONGEST
 from gpt2asm._bench.runner import Sampler, Texts
 from gpt2asm._formats import open_checkpoint
 from gpt2asm._host.memory import round_up
 from tools.bench.options import LOOKUP
+from tools.bench.peers import split_gate, split_qkv
 from tools.bench.peers.stepper import Stepper
 
 LOOKED_UP, GUESSED = 3, 3  # tokens at a time: from the text, and from a draft model
 
 
+def _layers(block: Block, config: Config) -> dict[str, Linear | Norm]:
+    """A block as its converter writes it. Its Llama turns neighbouring channels together."""
+    layers: dict[str, Linear | Norm] = {"attn_norm": block.ln1, "attn_output": block.attproj}
+    layers |= {"ffn_norm": block.ln2, "ffn_down": block.fcproj}
+    if config.model_type == "gpt2":
+        return layers | {"attn_qkv": block.qkv, "ffn_up": block.fc}
+
+    def paired(part: Linear) -> Linear:
+        order = np.arange(len(part.bias)).reshape(-1, 2, config.rotary_pairs).swapaxes(1, 2).ravel()
+        return Linear(part.weight[:, order], part.bias[order])
+
+    (q, k, v), (gate, up) = split_qkv(block.qkv, config), split_gate(block.fc, config)
+    return layers | {"attn_q": paired(q), "attn_k": paired(k), "attn_v": v, "ffn_gate": gate, "ffn_up": up}
+
+
 def _write(weights: Weights, kind: Any, width: int, path: Path) -> None:
-    config, writer = weights.config, gguf.GGUFWriter(path, "gpt2")
+    config, writer = weights.config, gguf.GGUFWriter(path, weights.config.model_type)
     writer.add_tokenizer_model("none")
     writer.add_vocab_size(width)
     writer.add_context_length(config.context_length)
@@ -33,7 +49,6 @@ def _write(weights: Weights, kind: Any, width: int, path: Path) -> None:
     writer.add_head_count(config.n_head)
     writer.add_embedding_length(config.n_embd)
     writer.add_feed_forward_length(config.n_inner)
-    writer.add_layer_norm_eps(config.layer_norm_epsilon)
 
     def matrix(name: str, rows: Floats) -> None:
         writer.add_tensor(f"{name}.weight", gguf.quantize(np.ascontiguousarray(rows), kind), raw_dtype=kind)
@@ -43,20 +58,26 @@ def _write(weights: Weights, kind: Any, width: int, path: Path) -> None:
             matrix(name, source.weight.T)
         else:
             writer.add_tensor(f"{name}.weight", source.gain)
-        writer.add_tensor(f"{name}.bias", source.bias)
+        if config.model_type == "gpt2" or source.bias.any():
+            writer.add_tensor(f"{name}.bias", source.bias)
 
     padding = ((0, width - config.vocab_size), (0, 0))
     matrix("token_embd", np.pad(weights.wte, padding))
     if weights.head is not weights.wte:
         matrix("output", np.pad(weights.head, padding))
-    writer.add_tensor("position_embd.weight", weights.wpe)
+    if config.rope_theta:
+        writer.add_head_count_kv(config.kv_heads)
+        writer.add_key_length(config.head_size)
+        writer.add_value_length(config.head_size)
+        writer.add_layer_norm_rms_eps(config.layer_norm_epsilon)
+        writer.add_rope_dimension_count(config.rotary_dim)
+        writer.add_rope_freq_base(config.rope_theta)
+    else:
+        writer.add_layer_norm_eps(config.layer_norm_epsilon)
+        writer.add_tensor("position_embd.weight", weights.wpe)
     for i, block in enumerate(weights.blocks):
-        layer(f"blk.{i}.attn_norm", block.ln1)
-        layer(f"blk.{i}.attn_qkv", block.qkv)
-        layer(f"blk.{i}.attn_output", block.attproj)
-        layer(f"blk.{i}.ffn_norm", block.ln2)
-        layer(f"blk.{i}.ffn_up", block.fc)
-        layer(f"blk.{i}.ffn_down", block.fcproj)
+        for name, source in _layers(block, config).items():
+            layer(f"blk.{i}.{name}", source)
     layer("output_norm", weights.lnf)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -114,7 +135,7 @@ class Peer(Stepper):
         loading = llama.llama_model_default_params()
         loading.n_gpu_layers, loading.load_mode = 0, llama.LLAMA_LOAD_MODE_NONE
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "gpt2.gguf")
+            path = Path(folder, "model.gguf")
             _write(weights, gguf.GGMLQuantizationType[mode], self._width, path)
             self._model = llama.llama_model_load_from_file(bytes(path), loading)
         self._contexts: dict[int, Context] = {}

@@ -8,9 +8,11 @@ import onnxruntime
 from onnx import TensorProto, helper
 
 from gpt2asm._base.weights import Floats, Linear, Norm, Weights
+from gpt2asm._bench.jobs import LONGEST
 from gpt2asm._bench.runner import Texts
+from gpt2asm._engine.rope import frequencies
 from gpt2asm._formats import open_checkpoint
-from tools.bench.peers import LARGEST_WEIGHT, quantize
+from tools.bench.peers import LARGEST_WEIGHT, quantize, split_gate
 from tools.bench.peers.stepper import Stepper
 
 FUSED = "com.microsoft"
@@ -34,7 +36,10 @@ def _graph(weights: Weights, precision: str) -> tuple[bytes, dict[str, Any]]:
         return name
 
     def norm(x: str, layer: Norm) -> str:
-        gain, bias = constant(layer.gain), constant(layer.bias)
+        gain = constant(layer.gain)
+        if config.rms_norm:
+            return node("SimplifiedLayerNormalization", x, gain, axis=-1, epsilon=config.layer_norm_epsilon)
+        bias = constant(layer.bias)
         return node("LayerNormalization", x, gain, bias, epsilon=config.layer_norm_epsilon)
 
     def product(x: str, weight: Floats, *bias: str) -> str:
@@ -45,23 +50,33 @@ def _graph(weights: Weights, precision: str) -> tuple[bytes, dict[str, Any]]:
         return node("Add", x, *bias) if bias else x
 
     def linear(x: str, layer: Linear) -> str:
-        return product(x, layer.weight, constant(layer.bias))
+        return product(x, layer.weight, *[constant(layer.bias)] if layer.bias.any() else [])
 
-    tokens = node("Gather", constant(weights.wte), "ids")
-    x = node("Add", tokens, node("Gather", constant(weights.wpe), "positions"))
-    heads = {"num_heads": config.n_head, "kv_num_heads": config.n_head, "domain": FUSED}
+    def expand(x: str, fc: Linear) -> str:
+        if not config.gated:
+            return node("FastGelu", linear(x, fc), domain=FUSED)
+        gate, up = (linear(x, half) for half in split_gate(fc, config))
+        return node("Mul", node("QuickGelu", gate, alpha=1.0, domain=FUSED), up)
+
+    x, tables = node("Gather", constant(weights.wte), "ids"), []
+    heads = {"num_heads": config.n_head, "kv_num_heads": config.kv_heads, "domain": FUSED}
+    if config.rope_theta:
+        angles = np.arange(LONGEST, dtype=np.float32)[:, None] * frequencies(
+            config.rope_theta, config.rotary_dim
+        )
+        tables, heads["do_rotary"] = [constant(np.cos(angles)), constant(np.sin(angles))], 1
+    else:
+        x = node("Add", x, node("Gather", constant(weights.wpe), "positions"))
     for i, block in enumerate(weights.blocks):
         past, present = ((f"{name}{2 * i}", f"{name}{2 * i + 1}") for name in ("past", "present"))
-        qkv = linear(norm(x, block.ln1), block.qkv)
-        attended = node("GroupQueryAttention", qkv, "", "", *past, "last", "total", also=present, **heads)
-        x = node("Add", x, linear(attended, block.attproj))
-        hidden = node("FastGelu", linear(norm(x, block.ln2), block.fc), domain=FUSED)
-        x = node("Add", x, linear(hidden, block.fcproj))
+        inputs = linear(norm(x, block.ln1), block.qkv), "", "", *past, "last", "total", *tables
+        x = node("Add", x, linear(node("GroupQueryAttention", *inputs, also=present, **heads), block.attproj))
+        x = node("Add", x, linear(expand(norm(x, block.ln2), block.fc), block.fcproj))
     product(norm(node("Gather", x, "picks", axis=1), weights.lnf), weights.head.T)
     nodes[-1].output[0] = "logits"
 
     value, caches = helper.make_tensor_value_info, range(2 * config.n_layer)
-    shape = ["batch", config.n_head, "room", config.head_size]
+    shape = ["batch", config.kv_heads, "room", config.head_size]
     given = [value("ids", TensorProto.INT64, ["batch", "tokens"])]
     given += [
         value("positions", TensorProto.INT64, [1, "tokens"]),
@@ -103,7 +118,7 @@ class Peer(Stepper):
 
     def begin(self, batch: int, length: int) -> None:
         config = self._config
-        caches = self._buffer("caches", 2 * config.n_layer, batch, config.n_head, length, config.head_size)
+        caches = self._buffer("caches", 2 * config.n_layer, batch, config.kv_heads, length, config.head_size)
         for i, cache in enumerate(map(_wrap, caches)):
             self._binding.bind_ortvalue_input(f"past{i}", cache)
             self._binding.bind_ortvalue_output(f"present{i}", cache)

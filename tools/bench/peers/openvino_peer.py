@@ -1,6 +1,7 @@
 """A stateful OpenVINO graph with fused attention. Every mode but fp32 computes in bf16 where the CPU can."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ import gpt2asm
 from gpt2asm._base.weights import Floats, Linear, Norm, Weights
 from gpt2asm._bench.jobs import WINDOW, sample_ids
 from gpt2asm._bench.runner import Texts
+from gpt2asm._engine.rope import frequencies
 from gpt2asm._formats import open_checkpoint
-from tools.bench.peers import LARGEST_WEIGHT, quantize
+from tools.bench.peers import LARGEST_WEIGHT, quantize, split_gate
 from tools.bench.peers.stepper import Stepper
 
 Product = Callable[[Any, Floats], Any]  # the nodes that multiply by an (in, out) matrix
@@ -81,34 +83,75 @@ def build_graph(weights: Weights, product: Product, *, paged: bool = False) -> A
     mask = op.parameter([-1, -1], np.int64, name="attention_mask")
     masking = [constant(np.float32(0))] if paged else []  # It recognises only attention that has a mask.
     batch = op.gather(op.shape_of(ids), constant([0]), constant(0))
-    nothing = op.concat([batch, constant([config.n_head, 0, config.head_size])], 0)
+    nothing = op.concat([batch, constant([config.kv_heads, 0, config.head_size])], 0)
 
     def norm(x: Any, layer: Norm) -> Any:
+        if config.rms_norm:
+            square = op.reduce_mean(op.power(x, constant(np.float32(2))), constant([-1]), True)
+            root = op.sqrt(op.add(square, constant(np.float32(config.layer_norm_epsilon))))
+            return op.multiply(constant(layer.gain), op.multiply(x, op.power(root, constant(np.float32(-1)))))
         x = op.mvn(x, constant([-1]), True, config.layer_norm_epsilon, "inside_sqrt")
         return op.add(op.multiply(x, constant(layer.gain)), constant(layer.bias))
 
     def linear(x: Any, layer: Linear) -> Any:
-        return op.add(product(x, layer.weight), constant(layer.bias))
+        x = product(x, layer.weight)
+        return op.add(x, constant(layer.bias)) if layer.bias.any() else x
+
+    def expand(x: Any, fc: Linear) -> Any:
+        if not config.gated:
+            return op.gelu(linear(x, fc), "tanh")
+        gate, up = (linear(x, half) for half in split_gate(fc, config))
+        return op.multiply(op.swish(gate), up)
+
+    def turned(x: Any) -> Any:
+        """This is how an export from transformers spells it, which OpenVINO knows and fuses."""
+        ends = 0, config.rotary_pairs, np.iinfo(np.int64).max
+        first, second = (op.slice(x, *(constant([n]) for n in (*span, 1, 3))) for span in pairwise(ends))
+        partners = op.concat([op.multiply(second, constant(np.float32(-1))), first], -1)
+        return op.add(op.multiply(x, cosines), op.multiply(partners, sines))
+
+    def shared(x: Any) -> Any:
+        """A head of keys or values for each head of queries. OpenVINO fuses this too, and copies nothing."""
+        if (group := config.n_head // config.kv_heads) == 1:
+            return x
+        copies = op.broadcast(
+            op.unsqueeze(x, constant(2)), constant([1, 1, group, 1, 1]), broadcast_spec="BIDIRECTIONAL"
+        )
+        return op.reshape(copies, constant([0, config.n_head, -1, config.head_size]), True)
 
     def remembered(new: Any) -> Any:
-        name, shape = f"cache{len(sinks)}", [-1, config.n_head, -1, config.head_size]
+        name, shape = f"cache{len(sinks)}", [-1, config.kv_heads, -1, config.head_size]
         empty = op.broadcast(constant(np.float32(0)), nothing)
         past = op.read_value(empty, name, np.float32, openvino.PartialShape(shape))
         both = op.concat([op.gather(past, beam, constant(0)), new], 2)
         sinks.append(op.assign(both, name))
-        return both
+        return shared(both)
 
-    x = op.add(op.gather(constant(weights.wte), ids, 0), op.gather(constant(weights.wpe), positions, 0))
-    by_head, swap = constant([0, 0, config.n_head, config.head_size]), constant([0, 2, 1, 3])
+    x = op.gather(constant(weights.wte), ids, 0)
+    if config.rope_theta:
+        speeds = constant(np.tile(frequencies(config.rope_theta, config.rotary_dim), 2))
+        angles = op.multiply(op.unsqueeze(op.convert(positions, np.float32), constant([1, 3])), speeds)
+        cosines, sines = op.cos(angles), op.sin(angles)
+    else:
+        x = op.add(x, op.gather(constant(weights.wpe), positions, 0))
+    counts, swap = (config.n_head, config.kv_heads, config.kv_heads), constant([0, 2, 1, 3])
     for block in weights.blocks:
-        parts = op.split(linear(norm(x, block.ln1), block.qkv), 2, 3).outputs()
-        q, k, v = (op.transpose(op.reshape(part, by_head, True), swap) for part in parts)
+        sizes = constant([count * config.head_size for count in counts])
+        parts = op.variadic_split(linear(norm(x, block.ln1), block.qkv), constant(2), sizes).outputs()
+        q, k, v = (
+            op.transpose(op.reshape(part, constant([0, 0, count, config.head_size]), True), swap)
+            for part, count in zip(parts, counts, strict=True)
+        )
+        if config.rope_theta:
+            q, k = turned(q), turned(k)
         attended = op.scaled_dot_product_attention(
             q, remembered(k), remembered(v), *masking, causal=not paged
         )
-        attended = op.reshape(op.transpose(attended, swap), constant([0, 0, config.n_embd]), True)
+        attended = op.reshape(
+            op.transpose(attended, swap), constant([0, 0, config.n_head * config.head_size]), True
+        )
         x = op.add(x, linear(attended, block.attproj))
-        x = op.add(x, linear(op.gelu(linear(norm(x, block.ln2), block.fc), "tanh"), block.fcproj))
+        x = op.add(x, linear(expand(norm(x, block.ln2), block.fc), block.fcproj))
     logits = op.result(product(norm(x if paged else op.gather(x, picks, 1), weights.lnf), weights.head.T))
     logits.output(0).set_names({"logits"})
     return openvino.Model([logits], sinks, [ids, positions, mask if paged else picks, beam])

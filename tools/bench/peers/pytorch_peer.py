@@ -1,4 +1,4 @@
-"""transformers' GPT-2, with fused attention."""
+"""transformers' own model, with fused attention."""
 
 import copy
 from collections.abc import Callable
@@ -15,8 +15,11 @@ LOOKED_UP = 10  # tokens at a time
 
 
 def _load(source: str) -> Any:
-    settings = {"attn_implementation": "sdpa", "activation_function": "gelu_pytorch_tanh"}
-    model = transformers.GPT2LMHeadModel.from_pretrained(source, **settings).eval()
+    config = transformers.AutoConfig.from_pretrained(source)
+    if config.model_type == "gpt2":
+        config.activation_function = "gelu_pytorch_tanh"
+    settings = {"config": config, "attn_implementation": "sdpa", "dtype": torch.float32}
+    model = transformers.AutoModelForCausalLM.from_pretrained(source, **settings).eval()
     model.generation_config.eos_token_id = None  # so that every text has its full length
     for parameter in model.parameters():  # out of the mapped file, where they are not aligned
         parameter.data = parameter.data.clone()

@@ -19,6 +19,7 @@ Settings = Mapping[str, Any]  # those of tokenizer_config.json
 _MARK = "\u2581"  # SentencePiece writes this for a space.
 _UNIGRAM, _BPE = 1, 2  # SentencePiece's types of model ...
 _NORMAL, _CONTROL, _USERS = 1, 3, 4  # ... and of piece.
+_STRIP_FIRST_SPACE = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
 
 
 def is_gpt2s(pipeline: Pipeline) -> bool:
@@ -37,6 +38,21 @@ def is_gpt2s(pipeline: Pipeline) -> bool:
         and model.get("type", "BPE") == "BPE"
         and not extras
         and normalizer.get("normalizers") == []
+    )
+
+
+def is_pythias(pipeline: Pipeline) -> bool:
+    """Whether it is GPT-2's kind, but for first bringing a text into Unicode's composed form."""
+    return pipeline.get("normalizer") == {"type": "NFC"} and is_gpt2s(pipeline | {"normalizer": None})
+
+
+def is_smollms(pipeline: Pipeline) -> bool:
+    """Whether it is GPT-2's kind, but for first cutting out the digits."""
+    steps = (pipeline.get("pre_tokenizer") or {}).get("pretokenizers") or []
+    return (
+        len(steps) == 2
+        and steps[0].get("type") == "Digits"
+        and is_gpt2s(pipeline | {"pre_tokenizer": steps[1]})
     )
 
 
@@ -105,6 +121,25 @@ def t5(pieces: list[Any], normalizer: Mapping[str, Any] | None) -> Pipeline:
     }
 
 
+def llama(model: Mapping[str, Any], settings: Settings) -> Pipeline:
+    """BPE that spells rare characters in bytes, as transformers' LlamaTokenizer runs it."""
+    opens = settings.get("add_prefix_space") in (None, True)  # whether a text gets a first space
+    scheme = "never" if not opens else "always" if settings.get("legacy") else "first"
+    decoders = [
+        _replace(_MARK, " "),
+        {"type": "ByteFallback"},
+        {"type": "Fuse"},
+        *[_STRIP_FIRST_SPACE] * opens,
+    ]
+    rules = {"type": "BPE", "fuse_unk": True, "byte_fallback": True}
+    return {
+        "normalizer": None,
+        "pre_tokenizer": _spaces(scheme, split=False),
+        "model": rules | {"vocab": model["vocab"], "merges": model["merges"]},
+        "decoder": {"type": "Sequence", "decoders": decoders},
+    }
+
+
 def read_sentencepiece(path: Path, settings: Settings) -> tuple[Pipeline, dict[str, str]]:
     """A pipeline that encodes as the model's own settings say, and the special tokens that it names."""
     proto = _parse_sentencepiece(path)
@@ -139,7 +174,7 @@ def read_sentencepiece(path: Path, settings: Settings) -> tuple[Pipeline, dict[s
         pattern = {"Regex": "|".join(map(re.escape, users))}
         splitters.append({"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False})
     decoders = [_replace(_MARK, " "), *[{"type": "ByteFallback"}] * trained.byte_fallback, {"type": "Fuse"}]
-    decoders += [{"type": "Strip", "content": " ", "start": 1, "stop": 0}] * rules.add_dummy_prefix
+    decoders += [_STRIP_FIRST_SPACE] * rules.add_dummy_prefix
 
     ends = {"bos_token": trained.bos_id, "eos_token": trained.eos_id, "unk_token": trained.unk_id}
     controls = [

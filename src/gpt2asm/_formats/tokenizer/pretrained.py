@@ -27,6 +27,7 @@ _CLASSES: dict[str, dict[str, str]] = {
     "GPT2": dict.fromkeys(_ROLES[:3], _EOT_TEXT),
     "Bert": {role: f"[{role.removesuffix('_token').upper()}]" for role in _ROLES[2:]},
     "T5": {"eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"},
+    "Llama": {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"},
 }
 _GENERIC = "", "PreTrained", "TokenizersBackend", "PythonBackend"  # These run a file as it is.
 _BYTE_LEVEL = "GPT2", "GPTNeoX", "CodeGen", "Roberta", "Bart", "Longformer"
@@ -108,7 +109,7 @@ def _pipeline(path: Path, settings: Settings, named: bool) -> tuple[Pipeline, di
             kind, assumed = "Bert", _CLASSES["Bert"]
     elif suffix == ".model":
         pipeline, own = pipelines.read_sentencepiece(path, values)
-        assumed = assumed if kind == "T5" else own
+        assumed = assumed if kind in ("T5", "Llama") else own
     else:
         pipeline = read_json(small_file(path))
     model, is_gpt2s = pipeline["model"], pipelines.is_gpt2s(pipeline)
@@ -126,6 +127,12 @@ def _pipeline(path: Path, settings: Settings, named: bool) -> tuple[Pipeline, di
         if not values.get("extra_special_tokens") and not values.get("additional_special_tokens"):
             values["extra_special_tokens"] = extra
         return pipeline | pipelines.t5(pieces, pipeline.get("normalizer")), assumed
+    if kind == "Llama" and model.get("byte_fallback") and "merges" in model and not named:
+        return pipeline | pipelines.llama(model, values), assumed
+    if kind == "GPTNeoX" and pipelines.is_pythias(pipeline):
+        is_gpt2s = True  # It has the same one setting.
+    if kind == "GPT2" and pipelines.is_smollms(pipeline):
+        return pipeline, assumed  # transformers 5 drops its first step, but the models were trained with it.
     if not (named or kind in _GENERIC or (is_gpt2s and kind in _BYTE_LEVEL)):
         raise FormatError(
             f"{path}: its tokenizer_class, {settings.class_name:.60}, would not run it by its own rules. "
