@@ -10,7 +10,7 @@ import pytest
 import gpt2asm
 from gpt2asm._engine import Piece, available_backends, choose_backend
 from gpt2asm._host import cpu
-from support import tiny
+from support import families, tiny
 
 pytestmark = pytest.mark.same_bits
 
@@ -42,6 +42,19 @@ BYTE_ATTENTION_HASHES = {
     "ragged": "cd642780fd22212aa6",
     "wide": "1124c1f0f85ac811f0",
     "long": "f00744acc388ffca76",
+}
+
+FAMILY_HASHES = {
+    "gpt_neox": {
+        "fp32": "b00ad5b32a896000cb",
+        "int8": "fc21fec58b76befdbd",
+        "int8 attention": "d9c7dfcd07aea5fce0",
+    },
+    "llama": {
+        "fp32": "c2393a811da49c94c5",
+        "int8": "645cec73f531965612",
+        "int8 attention": "f08d25bc9cf7ec8178",
+    },
 }
 
 # The real GPT-2's logits for 64 ids, by arithmetic.
@@ -99,6 +112,18 @@ def test_a_tiny_model_in_low_precision(tiny_model, every_backend, precision):
 def test_a_tiny_model_with_int8_attention(tiny_model, every_backend):
     found = low_hash(*tiny_model, precision="int8", attention="int8", backend=every_backend)
     assert found == BYTE_ATTENTION_HASHES[tiny_model[0]]
+
+
+@pytest.fixture(scope="module", params=[families.NEOX, families.GROUPED], ids=FAMILY_HASHES)
+def tiny_family(request, tmp_path_factory):
+    folder = families.write(tmp_path_factory.mktemp("bits"), request.param | {"max_position_embeddings": 37})
+    return request.param["model_type"], folder / "model.safetensors"
+
+
+@pytest.mark.parametrize("mode", ["fp32", "int8", "int8 attention"])
+def test_the_other_families(tiny_family, every_backend, mode):
+    options = {"precision": mode[:4], "attention": "int8" if "attention" in mode else None}
+    assert low_hash(*tiny_family, backend=every_backend, **options) == FAMILY_HASHES[tiny_family[0]][mode]
 
 
 @pytest.mark.skipif("avx512vnni" not in cpu.features(), reason="this CPU lacks avx512vnni")

@@ -87,7 +87,7 @@ def test_identity_follows_the_file(tmp_path, write):
 @pytest.mark.parametrize(
     ("setting", "value", "cause"),
     [
-        ("model_type", "llama", "model_type"),
+        ("model_type", "mamba", "model_type"),
         ("activation_function", "relu", "activation_function"),
         ("activation_function", "quick_gelu", "activation_function"),
         ("scale_attn_weights", "false", "scale_attn_weights"),

@@ -79,7 +79,7 @@ def test_a_model_with_only_pytorch_weights(downloads):
 
 
 def test_a_refused_model_costs_no_weights(downloads):
-    tiny.write_huggingface("remote", tiny.random_weights(), model_type="llama")
+    tiny.write_huggingface("remote", tiny.random_weights(), model_type="mamba")
     with pytest.raises(FormatError, match="model_type"):
         open_checkpoint("owner/model")
     assert downloads == ["config.json"]

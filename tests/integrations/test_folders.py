@@ -25,6 +25,7 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
 GENERIC, GPT2, BERT, T5 = "PreTrainedTokenizerFast", "GPT2Tokenizer", "BertTokenizer", "T5Tokenizer"
+LLAMA = "LlamaTokenizer"
 NO_SETTINGS, NO_CLASS = "no_settings", "no_class"  # The second has a tokenizer_config.json.
 BYTE_KINDS = [build.__name__ for build in BYTE_LEVEL]
 PAIR_KINDS = ["byte_level", "no_special_token", "prefix_space", "added_tokens"]
@@ -43,7 +44,8 @@ TOKENIZERS = [
     *product(["spm_t5", "spm_unigram"], ["spiece.model"], [T5]),
     *product(SENTENCEPIECE, ["spiece.model"], [NO_SETTINGS]),
     *product(["spm_unigram", "spm_bpe", "spm_bytes"], ["tokenizer.model"], [GENERIC]),
-    ("spm_bytes", "tokenizer.model", "LlamaTokenizer"),
+    *product(["spm_bytes"], ["tokenizer.model"], [LLAMA, "GemmaTokenizer"]),
+    *product(["byte_fallback"], ["tokenizer.json", "save_pretrained"], [LLAMA]),
 ]
 PLACES = ["none", "stale", "config", "generation_config", "special_tokens_map", "tokenizer_config"]
 WEIGHTS = ["safetensors", "bin", "safetensors_shards", "bin_shards", "float16", "bfloat16", "bin_float16"]
@@ -59,7 +61,7 @@ REFUSED = {
     ("character_bpe", "vocab.json", NO_SETTINGS): "is not byte-level BPE",
     ("word_suffix_bpe", "vocab.json", NO_SETTINGS): "is not byte-level BPE",
     ("spm_characters", "spiece.model", NO_SETTINGS): "neither SentencePiece's unigram nor its BPE",
-    ("spm_bytes", "tokenizer.model", "LlamaTokenizer"): WRONG_CLASS,
+    ("spm_bytes", "tokenizer.model", "GemmaTokenizer"): WRONG_CLASS,
 }
 IDS = [37 * n % MOST_IDS for n in range(24)]
 

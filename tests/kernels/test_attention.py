@@ -22,7 +22,7 @@ def exact(case):
 
 
 def test_route(backend):
-    for shape in (1, 64, 64), (7, 64, 192), (17, 64, 80), (3, 128, 64), (2, 64, 16):
+    for shape in (1, 64, 64, 64), (7, 64, 64, 192), (17, 192, 64, 80), (3, 128, 128, 64), (2, 128, 64, 16):
         case = Route(*shape)
         matches(backend, case, out=case.inputs["sums"])
 
@@ -46,6 +46,17 @@ def test_attention(backend, rows):
 def test_attention_of_one_row(backend, prefix):
     for own in 1, 2, 3, 4, 15, 16, 17, 64, 65, 131:
         check_attention(backend, Attention(1, prefix, own, 64 if own % 2 else 80))
+
+
+def test_heads_that_share_their_keys_and_values(backend):
+    for rows, group in (1, 2), (7, 3), (2, 8):
+        check_attention(backend, Attention(rows, 17, 5, 32, group=group))
+
+
+def test_bytes_that_several_heads_share(byte_backend):
+    for rows, group in (1, 2), (7, 3), (2, 8):
+        case = ByteAttention(rows, 17, 5, 24, group=group)
+        matches(byte_backend, case, out=model.attention_int8(**case.inputs))
 
 
 def test_attention_with_weights_that_vanish(backend):

@@ -1,5 +1,7 @@
 """Whole passes give the bits of the C model."""
 
+import pytest
+
 from gpt2asm._engine import Engine, Piece, Runtime
 from gpt2asm._prepare.moments import calibrate
 from gpt2asm._prepare.pack import pack
@@ -20,6 +22,22 @@ SHAPES = [
     (37, {"n_embd": 32, "n_head": 2}),
     (13, {"n_embd": 21, "n_head": 3, "vocab_size": 777}),
 ]
+_ROTARY = {"n_embd": 40, "n_head": 4, "n_layer": 1, "n_inner": 70, "rope_theta": 100.0}
+FAMILIES = {
+    "gpt_neox": _ROTARY | {"rotary_dim": 3, "parallel_residual": True, "activation_function": "gelu"},
+    "llama": _ROTARY
+    | {"rotary_dim": 18, "head_dim": 18, "n_kv_head": 2, "rms_norm": True, "activation_function": "swiglu"},
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_other_families(mode, family):
+    check_pass(*mode, 19, FAMILIES[family])  # These are rows enough for a matrix unit.
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_other_families_with_int8_attention(byte_backend, family):
+    check_pass(byte_backend, "int8", 7, FAMILIES[family], "int8")
 
 
 def test_logits_and_scores(mode, scheme):

@@ -44,6 +44,35 @@ def test_layernorm(backend):
         within(out, centred / deviation * gain + bias, (case.channels / 16 + 10) * ROUNDING * size, case)
 
 
+def test_rmsnorm(backend):
+    for case in (
+        *(cases.RmsNorm(1 + n % 4, n) for n in (1, 15, 16, 17, 63, 64, 65, 576)),
+        cases.RmsNorm(3, 100, centre=1000.0),
+        cases.RmsNorm(2, 48, centre=0.0, reach=2.0**-8, epsilon=1e-3),
+    ):
+        matches(backend, case, **(found := expected(case)))
+        x, gain = doubles(case, "x", "gain")
+        exact = x / np.sqrt((x * x).mean(1, keepdims=True) + case.epsilon) * gain
+        within(found["out"], exact, (case.channels / 32 + 8) * ROUNDING * abs(exact), case)
+
+
+def test_swiglu(backend):
+    every_magnitude = cases.Swiglu(2, 288)
+    magnitudes = [0, np.finfo(np.float32).max, *(1.37 * 2.0**power for power in range(-149, 128))]
+    every_magnitude.inputs["gates"][:, : len(magnitudes)] = [magnitudes, np.negative(magnitudes)]
+    for case in (
+        cases.Swiglu(1, 16),
+        cases.Swiglu(7, 32),
+        cases.Swiglu(3, 80),
+        cases.Swiglu(8, 192, 32.0),
+        every_magnitude,
+    ):
+        matches(backend, case, **(found := expected(case)))
+        gates, values = doubles(case, "gates", "values")
+        exact = gates / 2 * (1 + np.tanh(gates / 2)) * values
+        within(found["out"], exact, 3e-7 * np.maximum(abs(gates), 1), case)
+
+
 def test_store(backend):
     for columns in 1, 7, 15, 16, 17, 63, 64, 65, 384:
         case = cases.Output("store", 1 + columns % 3, columns)

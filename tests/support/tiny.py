@@ -50,9 +50,11 @@ def random_weights(*, vocab_size=300, context_length=64, n_layer=2, n_head=2, n_
     config = dataclasses.replace(config, **settings)
     inner = config.n_inner
     wte = uniform((vocab_size, c), 2 / math.sqrt(c))
-    wpe = uniform((context_length, c), 2 / math.sqrt(c))
+    wpe = uniform((0 if config.rope_theta else context_length, c), 2 / math.sqrt(c))
+    queries, keys = n_head * config.head_size, config.kv_heads * config.head_size
+    qkv, fc = (c, queries + 2 * keys), (c, 2 * inner if config.gated else inner)
     blocks = tuple(
-        Block(norm(), linear(c, 3 * c), linear(c, c), norm(), linear(c, inner), linear(inner, c))
+        Block(norm(), linear(*qkv), linear(queries, c), norm(), linear(*fc), linear(inner, c))
         for _ in range(n_layer)
     )
     return Weights(config, wte, wpe, blocks, norm(), head=wte)

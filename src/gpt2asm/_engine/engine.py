@@ -113,9 +113,9 @@ class Engine:
             self.runtime.run(Plan([step], self.backend))
 
     def queries_and_keys(self, rows: int) -> tuple[Floats, Floats]:
-        """Those of the latest layer in a `walk` of one sequence, with fp32 attention."""
+        """Copies of those of the latest layer in a `walk` of one sequence, with fp32 attention."""
         assert isinstance(self._attention, FloatAttention)
-        return self._attention.queries[:rows, :-LANES], first_keys(self._transient, rows)
+        return self._attention.queries[:rows, :-LANES].copy(), first_keys(self._transient, rows)
 
     def overflow_error(self) -> FormatError:
         """The error for results that are not finite."""

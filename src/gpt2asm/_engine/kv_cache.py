@@ -49,9 +49,9 @@ def float_cache(config: Config, slots: int, *, transient: bool) -> KVCache:
 
 
 def first_keys(cache: KVCache, count: int) -> Floats:
-    """The keys in the first slots of a `float_cache`'s first layer, as (slots, channels)."""
+    """A copy of the keys in the first slots of a `float_cache`'s first layer, as (slots, channels)."""
     pages: Floats = cache.layout.referents["keys"][0, : slots_for(count) // LANES]
-    return np.ascontiguousarray(pages.transpose(0, 2, 1)).reshape(-1, pages.shape[1])[:count]
+    return pages.transpose(0, 2, 1).copy().reshape(-1, pages.shape[1])[:count]
 
 
 def byte_cache(config: Config, slots: int, *, transient: bool) -> KVCache:

@@ -184,7 +184,8 @@ def _llama(settings: _Settings) -> Described:
         rms_norm=True,
     )
     check_shape(settings.path, config)
-    if config.head_dim is not None and not 0 < config.head_dim <= (most := DIMENSIONS["n_embd"] // heads):
+    most = DIMENSIONS["n_embd"] // heads
+    if config.head_dim is not None and not 0 < config.head_dim <= most:
         raise settings.fault(f"expected a head_dim from 1 to {most:,}, found {config.head_dim}")
     if not config.n_kv_head or config.n_kv_head < 0 or heads % config.n_kv_head:
         raise settings.fault(

@@ -1,45 +1,103 @@
-"""Evens out queries and keys for int8 attention, in ways that change no softmax.
+"""Rewrites a QKV layer so that it rounds well to int8, in ways that change no attention in exact arithmetic.
 
-In Pythia's later layers, some channels of every key lie near one large value, and the same channels of the
-queries are larger still. Rounded as they are, they would leave nothing of the rest. GPT-2 needs none of this.
-The sums here run down columns in order, so the results have the same bits on every CPU.
+In Pythia's later layers, a head's queries all point one way and are hundreds of times too long, while its
+keys hardly vary in that direction. So a small error in a key becomes a large one in a score.
+docs/precision.md lists the steps. Every sum runs in order, so the results have the same bits on every CPU.
 """
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt2asm._base.weights import Config, Floats, Linear
+from gpt2asm._base.weights import Config, Floats, Linear, Norm
 from gpt2asm._engine.packed import Heads
 from gpt2asm._prepare.recipes import Moments
+
+Array = NDArray[Any]
 
 _LEAST_SQUARE = 1e-4  # A channel that is dead in calibration may come alive later.
 
 
-def balance(qkv: Linear, config: Config, queries: Moments, keys: Moments) -> Linear:
-    """Take the mean out of the keys, and scale each channel so that it is as large in queries as in keys.
+class HeadMoments(NamedTuple):
+    """What calibration finds for one layer's attention. Each has the padded layout of Heads."""
 
-    `qkv` is laid out as Heads says. A channel that turns has no fixed mean, and shares its partner's scale.
+    aim: Moments  # of the first sequence's queries, whose mean sets the Mirror
+    queries: Moments  # as they are in that mirror
+    keys: Moments
+
+
+class Mirror:
+    """For each head of keys, the reflection that lays its mean query along a single channel.
+
+    A channel has its own scale, so the others are then rounded finely. Channels that turn are left out.
     """
-    heads, turning = Heads.of(config), 2 * config.rotary_pairs
 
-    def by_head(array: Floats, count: int) -> Floats:
-        """A view as (heads of keys, the heads that share each, channels)."""
-        return array[: count * heads.padded].reshape(heads.keys, -1, heads.padded)
+    def __init__(self, config: Config, mean_queries: Floats) -> None:
+        self._heads, self._still = Heads.of(config), slice(2 * config.rotary_pairs, config.head_size)
+        normal = _total(_by_head(mean_queries, self._heads, self._heads.queries)[..., self._still], axis=-2)
+        normal[..., :1] += np.copysign(np.sqrt(_total(normal * normal)), normal[..., :1])
+        self._normal = normal / np.sqrt(np.maximum(_total(normal * normal), np.finfo(np.float64).tiny))
 
-    def size(mean: Floats, deviation: Floats, count: int) -> NDArray[np.float64]:
-        squares = by_head(mean * mean + deviation * deviation, count).astype(np.float64)
-        square = squares.cumsum(axis=1)[:, -1:] / squares.shape[1]
+    def reflect(self, queries: Array, keys: Array) -> None:
+        """Change both in place. Their last axes hold the heads."""
+        for array, count in (queries, self._heads.queries), (keys, self._heads.keys):
+            still = _by_head(array, self._heads, count)[..., self._still]
+            still -= 2 * self._normal * _total(still * self._normal)
+
+
+def balance(qkv: Linear, norm: Norm, config: Config, moments: HeadMoments) -> Linear:
+    """`qkv` is laid out as Heads says, and `norm` comes before it."""
+    heads = Heads.of(config)
+    layer = np.vstack([qkv.weight, qkv.bias], dtype=np.float64)  # The bias is its last row.
+    if not config.rms_norm:
+        _drop_unseen(layer, norm)
+    queries, keys = layer[:, : heads.query_width], layer[:, heads.query_width :]
+    Mirror(config, moments.aim.mean).reflect(queries, keys)
+
+    # A constant in the keys adds the same to each of a query's scores, unless its channel turns.
+    turning = 2 * config.rotary_pairs
+    shift = moments.keys.mean.copy()
+    _by_head(shift, heads, heads.keys)[..., :turning] = 0
+    keys[-1, : len(shift)] -= shift
+
+    def size(mean: Floats, deviation: Floats, count: int) -> Array:
+        """Each channel's root mean square, which the two of a pair share."""
+        squares = _by_head(mean * mean + deviation * deviation, heads, count)
+        square = _total(squares, axis=-2) / squares.shape[-2]
         first, second = square[..., 0:turning:2], square[..., 1:turning:2]
         first[...] = second[...] = (first + second) / 2
-        root: NDArray[np.float64] = np.sqrt(np.maximum(square, _LEAST_SQUARE))
+        root: Array = np.sqrt(np.maximum(square, _LEAST_SQUARE))
         return root
 
-    shift, factor = np.zeros(heads.columns, np.float32), np.ones(heads.columns, np.float32)
-    key_shift = shift[heads.query_width :][: heads.key_width]
-    by_head(key_shift, heads.keys)[..., turning:] = by_head(keys.mean, heads.keys)[..., turning:]
-    scale = np.sqrt(size(keys.mean - key_shift, keys.deviation, heads.keys) / size(*queries, heads.queries))
-    by_head(factor, heads.queries)[...] = scale
-    by_head(factor[heads.query_width :], heads.keys)[...] = 1 / scale
-    return Linear(qkv.weight * factor, (qkv.bias - shift) * factor)
+    key_size = size(moments.keys.mean - shift, moments.keys.deviation, heads.keys)
+    scale = np.sqrt(key_size / size(*moments.queries, heads.queries))
+    _by_head(queries, heads, heads.queries)[...] *= scale
+    _by_head(keys, heads, heads.keys)[...] /= scale
+    return Linear(layer[:-1].astype(np.float32), layer[-1].astype(np.float32))
+
+
+def _drop_unseen(layer: Array, norm: Norm) -> None:
+    """Take out of the weights the one direction in which a layernorm's output never varies.
+
+    Training lets the weights drift that way, since it costs nothing. But rounding errors do vary there.
+    """
+    gain = norm.gain.astype(np.float64)
+    unseen = np.divide(abs(gain).min(), gain, out=np.ones_like(gain), where=gain != 0)[:, None]
+    share = _total(unseen * layer[:-1], axis=0) / _total(unseen * unseen, axis=0)
+    layer[:-1] -= unseen * share
+    layer[-1:] += _total(unseen * norm.bias[:, None], axis=0) * share
+
+
+def _by_head(array: Array, heads: Heads, count: int) -> Array:
+    """A view of the last axis's first `count` heads, as (heads of keys, those that share each, channels)."""
+    return array[..., : count * heads.padded].reshape(*array.shape[:-1], heads.keys, -1, heads.padded)
+
+
+def _total(array: Array, axis: int = -1) -> Array:
+    """The sum along an axis, in order and in float64. The axis is kept."""
+    if not array.shape[axis]:
+        return np.zeros_like(array, np.float64)
+    return np.take(array.cumsum(axis=axis, dtype=np.float64), [-1], axis=axis)

@@ -89,7 +89,7 @@ def measure(weights: LazyWeights, runtime: Runtime, sequences: Sequences | None)
         engine, sequences = model.engine, sequences or _sampled(model)
         for ids in sequences:
             model.admit(ids)
-        with progress_bar("calibrating", len(sequences) * (6 * engine.config.n_layer + 1), "step") as advance:
+        with progress_bar("calibrating", len(sequences) * (4 * engine.config.n_layer + 1), "step") as advance:
             moments: dict[str, Moments] = calibrate(engine, sequences, advance)
     tensors = {name: np.stack(pair) for name, pair in moments.items()}
     if not all(np.isfinite(tensor).all() for tensor in tensors.values()):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from gpt2asm._engine.rows import Ids, Piece
 from gpt2asm._engine.runtime import Runtime
 from gpt2asm._formats.checkpoint import LazyWeights
 from gpt2asm._host.memory import GROUP, LANES, advise, map_pages, round_up
+from gpt2asm._prepare.balancing import Mirror
 from gpt2asm._prepare.pack import Packer, in_memory
 from gpt2asm._prepare.recipes import Moments
 
@@ -41,35 +43,47 @@ class PartialModel:
             self._wte[some, : self.engine.config.n_embd] = self._weights.embeddings(some)
 
 
-def calibrate(
-    engine: Engine, sequences: Sequence[Ids], on_input: Callable[[], object] = lambda: None
-) -> dict[str, Moments]:
-    """The moments of each input, by name. `on_input` is called 6 x layers + 1 times for each sequence."""
-    sums: dict[str, Any] = {}
+class _Tally:
+    """The sums, and the sums of squares, of all the rows that one input has had."""
 
+    def __init__(self) -> None:
+        self._rows = 0
+        self._sums: Any = 0
+
+    def add(self, rows: Floats) -> None:
+        values = rows.astype(np.float64)
+        self._sums += np.stack([values.sum(axis=0), np.square(values, out=values).sum(axis=0)])
+        self._rows += len(rows)
+
+    def moments(self) -> Moments:
+        mean, square = self._sums / self._rows
+        deviation = np.sqrt(np.maximum(square - mean * mean, 0))
+        return Moments(mean.astype(np.float32), deviation.astype(np.float32))
+
+
+def calibrate(
+    engine: Engine, sequences: Sequence[Ids], on_matmul: Callable[[], object] = lambda: None
+) -> dict[str, Moments]:
+    """The moments for each linear layer, and with rotary positions for each field of each HeadMoments.
+
+    `on_matmul` is called 4 x layers + 1 times for each sequence.
+    """
+    tallies: dict[str, _Tally] = defaultdict(_Tally)
     for ids in sequences:
         for name, rows in _inputs(engine, ids):
-            values = rows[: len(ids)].astype(np.float64)
-            sums[name] = sums.get(name, 0) + np.stack(
-                [values.sum(axis=0), np.square(values, out=values).sum(axis=0)]
-            )
-            on_input()
-
-    moments = {}
-    for name, totals in sums.items():
-        mean, square = totals / sum(map(len, sequences))
-        deviation = np.sqrt(np.maximum(square - mean * mean, 0))
-        moments[name] = Moments(mean.astype(np.float32), deviation.astype(np.float32))
-    return moments
+            tallies[name].add(rows[: len(ids)])
+            if engine.config.rope_theta and name.endswith(".attproj"):  # That layer's attention has just run.
+                layer, (queries, keys) = name.partition(".")[0], engine.queries_and_keys(len(ids))
+                if f"{layer}.aim" not in tallies:
+                    tallies[f"{layer}.aim"].add(queries)
+                Mirror(engine.config, tallies[f"{layer}.aim"].moments().mean).reflect(queries, keys)
+                tallies[f"{layer}.queries"].add(queries)
+                tallies[f"{layer}.keys"].add(keys)
+            on_matmul()
+    return {name: tally.moments() for name, tally in tallies.items()}
 
 
 def _inputs(engine: Engine, ids: Ids) -> Iterator[tuple[str, Floats]]:
-    """Each linear layer's input, and attention's, as the pass reaches them."""
-    for name, rows in filter(None, (step.reads for step in engine.walk([Piece(ids)], with_head=False))):
-        yield name, rows
-        layer, _, role = name.partition(".")
-        if role == "attproj":
-            yield from zip(
-                (f"{layer}.queries", f"{layer}.keys"), engine.queries_and_keys(len(ids)), strict=True
-            )
+    """Each linear layer's name and input, as the pass reaches it."""
+    yield from filter(None, (step.reads for step in engine.walk([Piece(ids)], with_head=False)))
     yield "head", engine.work.normed[:, :-LANES]

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpt2asm._base.weights import Config, Floats, Linear, Norm, Weights
+from gpt2asm._base.weights import Block, Config, Floats, Linear, Norm, Weights
 from gpt2asm._engine.backends import Backend, choose_backend
 from gpt2asm._engine.packed import Heads, PackedModel
 from gpt2asm._engine.recipe import FP32, Recipe
 from gpt2asm._formats.checkpoint import LazyWeights
 from gpt2asm._host.memory import GROUP, LANES, allocate, round_up
 from gpt2asm._prepare import recipes
-from gpt2asm._prepare.balancing import balance
+from gpt2asm._prepare.balancing import HeadMoments, balance
 from gpt2asm._prepare.layouts import LAYOUTS
 from gpt2asm._prepare.recipes import Moments, Tensors
 
@@ -90,7 +90,7 @@ class Packer(NamedTuple):
         wpe = self.weights.wpe
         yield "wpe", _pad_channels(wpe if len(wpe) else np.zeros((1, config.n_embd), np.float32))
         for layer, block in enumerate(self.weights.blocks):
-            qkv, attproj, fc = self._qkv(layer, block.qkv), block.attproj, block.fc
+            qkv, attproj, fc = self._qkv(layer, block), block.attproj, block.fc
             yield from _norm(f"{layer}.ln1", block.ln1)
             yield from linear(f"{layer}.qkv", qkv.weight, qkv.bias)
             yield from linear(f"{layer}.attproj", _spread_heads(attproj.weight.T, config).T, attproj.bias)
@@ -112,12 +112,13 @@ class Packer(NamedTuple):
             yield "offset.panels", panels(centre)[:1]
         yield from self._linear("head", padded, np.zeros(config.vocab_size, np.float32))
 
-    def _qkv(self, layer: int, qkv: Linear) -> Linear:
+    def _qkv(self, layer: int, block: Block) -> Linear:
         config = self.weights.config
-        qkv = Linear(_spread_qkv(qkv.weight, config), _spread_qkv(qkv.bias, config))
-        if self.moments and config.rope_theta:
-            return balance(qkv, config, self.moments[f"{layer}.queries"], self.moments[f"{layer}.keys"])
-        return qkv
+        qkv = Linear(_spread_qkv(block.qkv.weight, config), _spread_qkv(block.qkv.bias, config))
+        if not (self.moments and config.rope_theta):  # GPT-2 rounds well as it is, and its bits are promised.
+            return qkv
+        moments = HeadMoments(*(self.moments[f"{layer}.{name}"] for name in HeadMoments._fields))
+        return balance(qkv, block.ln1, config, moments)
 
     def _linear(self, name: str, weight: Floats, bias: Floats) -> Tensors:
         padded = Linear(_pad_matrix(weight), _pad_channels(bias))

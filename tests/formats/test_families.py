@@ -1,0 +1,163 @@
+"""GPT-NeoX and Llama folders: each setting is honoured, or is refused by name."""
+
+import json
+
+import numpy as np
+import pytest
+
+import gpt2asm
+from gpt2asm._base.errors import FormatError
+from gpt2asm._formats import convert, open_checkpoint
+from support import families, torch_files, trainers
+from support.families import GROUPED, LLAMA, NEOX, SETTINGS
+
+pytestmark = pytest.mark.portable
+
+IDS = [(37 * place + 11) % 301 for place in range(40)]
+BOUND = 1e-4
+BASES = {"gpt_neox": NEOX, "llama": LLAMA}
+each_family = pytest.mark.parametrize("config", [NEOX, GROUPED], ids=BASES)
+
+
+def ours(source):
+    with gpt2asm.load(source, threads=1) as model:
+        return model.logits(IDS)
+
+
+def assert_right(source, config, stored=None):
+    found = ours(source)
+    assert abs(found - families.logits(config, stored or families.tensors(config), IDS)).max() < BOUND
+    return found
+
+
+@pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind in SETTINGS for name in SETTINGS[kind]])
+def test_each_setting(tmp_path, kind, name):
+    config = BASES[kind] | {name: SETTINGS[kind][name]}
+    found = assert_right(families.write(tmp_path, config), config)
+    assert abs(found - families.ignoring(name, config, IDS)).max() > 10 * BOUND
+
+
+@pytest.mark.parametrize("kind", BASES)
+def test_every_setting_at_once_in_each_spelling(tmp_path, kind):
+    config = BASES[kind] | SETTINGS[kind]
+    newer = families.newer(config)
+    between = config | newer["rope_parameters"] | {"rope_scaling": None}  # as late versions of 4 write it
+    del between["rope_type"]
+    if kind == "llama":
+        between |= {"rope_scaling": {"type": "default"}, "rope_interleaved": False, "pretraining_tp": 2}
+    for number, spelt in enumerate([config, newer, between, config | newer]):
+        assert_right(families.write(tmp_path / str(number), spelt), config)
+
+
+@pytest.mark.parametrize(("share", "heads"), [(0, 4), (0.1, 4), (1, 4), (0.5, 1), (1, 1), (0.3, 2)])
+def test_any_rotary_share(tmp_path, share, heads):
+    config = NEOX | {"rotary_pct": share, "hidden_size": 72, "num_attention_heads": heads}
+    assert_right(families.write(tmp_path, config), config)
+
+
+@pytest.mark.parametrize(("groups", "size"), [(1, 2), (3, 16), (6, 130), (1, 64)])
+def test_any_group_and_head(tmp_path, groups, size):
+    config = LLAMA | {"num_key_value_heads": groups, "head_dim": size, "hidden_size": 50}
+    assert_right(families.write(tmp_path, config), config)
+
+
+@pytest.mark.parametrize(
+    ("base", "settings", "cause"),
+    [
+        (LLAMA, {"rope_scaling": {"type": "linear", "factor": 2.0}}, 'rope_scaling.type is "linear"'),
+        (LLAMA, {"rope_scaling": {"rope_type": "llama3"}}, 'rope_scaling.rope_type is "llama3"'),
+        (NEOX, {"rope_parameters": {"rope_type": "yarn"}}, 'rope_parameters.rope_type is "yarn"'),
+        (NEOX, {"rope_scaling": {"factor": 2}}, 'rope_scaling has "factor"'),
+        (LLAMA, {"rope_parameters": {"full_attention": {"rope_theta": 5}}}, "full_attention"),
+        (LLAMA, {"rope_parameters": [1]}, "a dictionary for rope_parameters"),
+        (LLAMA, {"rope_theta": 5, "rope_parameters": {"rope_theta": 6}}, "is 6 and rope_theta is 5"),
+        (NEOX, {"rotary_emb_base": 5, "rope_theta": 6}, "rotary_emb_base is 5 and rope_theta is 6"),
+        (NEOX, {"partial_rotary_factor": 0.5}, "default rotary_pct is 0.25 and partial_rotary_factor"),
+        (LLAMA, {"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
+        (LLAMA, {"rotary_pct": 0.5}, "rotary_pct"),
+        (LLAMA, {"rope_interleaved": True}, "rope_interleaved"),
+        (LLAMA, {"sliding_window": 16}, "sliding_window"),
+        (LLAMA, {"rope_theta": "1e4"}, "rope_theta"),
+        (LLAMA, {"rope_theta": float("nan")}, "rope_theta is NaN"),
+        (LLAMA, {"rope_theta": 0}, "rope_theta is 0"),
+        (NEOX, {"rotary_pct": 1.5}, "rotary_pct is 1.5"),
+        (NEOX, {"rotary_pct": 1}, "head_dim is 21"),
+        (LLAMA, {"head_dim": 7}, "head_dim is 7"),
+        (LLAMA, {"head_dim": 0}, "head_dim"),
+        (LLAMA, {"head_dim": 10**9}, "head_dim"),
+        (NEOX, {"head_dim": 16}, "head_dim is 16"),
+        (LLAMA, {"num_key_value_heads": 4}, "num_key_value_heads"),
+        (LLAMA, {"num_key_value_heads": 0}, "num_key_value_heads"),
+        (LLAMA, {"num_attention_heads": 0}, "positive n_head"),
+        (LLAMA, {"hidden_act": "gelu"}, "hidden_act"),
+        (NEOX, {"hidden_act": "relu"}, "hidden_act"),
+        (NEOX, {"use_parallel_residual": "false"}, "use_parallel_residual"),
+        (LLAMA, {"rms_norm_eps": -1}, "rms_norm_eps"),
+        (LLAMA, {"quantization_config": {"bits": 4}}, "quantization_config"),
+        (LLAMA, {"model_type": "mistral"}, 'only "gpt2" or "gpt_neox" or "llama"'),
+    ],
+)
+def test_what_is_not_implemented_is_refused_by_name(tmp_path, base, settings, cause):
+    (tmp_path / "config.json").write_text(json.dumps(base | settings))
+    with pytest.raises(FormatError, match=cause):
+        open_checkpoint(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("settings", "more", "cause"),
+    [
+        ({}, {"model.layers.0.self_attn.q_norm.weight": np.ones(18, "f")}, "q_norm.weight' has no place"),
+        ({}, {"model.layers.1.mlp.up_proj.bias": np.ones(77, "f")}, "up_proj.bias' has no place"),
+        ({"attention_bias": True}, {}, "layers.0.self_attn.q_proj.bias is missing"),
+        ({"num_key_value_heads": 3}, {}, r"k_proj.weight has the shape \(36, 84\)"),
+        ({"tie_word_embeddings": False}, {}, "lm_head.weight is missing"),
+    ],
+)
+def test_tensors_that_contradict_the_config(tmp_path, settings, more, cause):
+    with pytest.raises(FormatError, match=cause):
+        open_checkpoint(families.write(tmp_path, GROUPED | settings, families.tensors(GROUPED) | more))
+
+
+@each_family
+@pytest.mark.parametrize("prefix", ["", "_orig_mod.", "model.", "module.net."])
+@pytest.mark.parametrize("form", ["safetensors", "torch"])
+def test_a_trainers_checkpoint_with_old_buffers(tmp_path, config, prefix, form):
+    attention = "gpt_neox.layers.0.attention" if config is NEOX else "model.layers.0.self_attn"
+    stored = families.tensors(config) | {f"{attention}.rotary_emb.inv_freq": np.ones(3, "f")}
+    stored = {prefix + name: tensor for name, tensor in stored.items()}
+    source = families.write(tmp_path, config, stored)
+    if form == "torch":
+        source = torch_files.save({"state_dict": stored, "step": 3}, tmp_path / "last.ckpt")
+    assert_right(source, config)
+
+
+def test_other_names_for_the_same_tensors(tmp_path):
+    stored = families.tensors(NEOX)
+    stored["lm_head.weight"] = stored.pop("embed_out.weight")
+    assert_right(families.write(tmp_path / "neox", NEOX, stored), NEOX)
+    bare = {name.removeprefix("model."): tensor for name, tensor in families.tensors(GROUPED).items()}
+    assert_right(families.write(tmp_path / "llama", GROUPED, bare), GROUPED)
+
+
+@pytest.mark.parametrize(
+    ("config", "modules"),
+    [
+        (NEOX, ["gpt_neox.layers.1.attention.query_key_value", "embed_out"]),
+        (GROUPED, ["model.layers.0.self_attn.k_proj", "model.layers.1.mlp.up_proj"]),
+    ],
+    ids=BASES,
+)
+def test_an_adapter(tmp_path, config, modules):
+    stored, factors = families.tensors(config), {}
+    for module in modules:
+        a, b = (found := trainers.factors(module, *stored[f"{module}.weight"].shape[::-1])).values()
+        stored[f"{module}.weight"] += np.einsum("or,ri->oi", b, a) / 8
+        factors |= found
+    base = families.write(tmp_path / "base", config)
+    assert_right(trainers.write_lora(tmp_path / "lora", base, factors, lora_alpha=0.25), config, stored)
+
+
+@each_family
+def test_llmcs_format_cannot_hold_them(tmp_path, config):
+    with pytest.raises(FormatError, match="holds only GPT-2"):
+        convert(families.write(tmp_path, config), tmp_path / "out.bin")
