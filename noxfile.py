@@ -123,6 +123,12 @@ def test_sme2(session: nox.Session) -> None:
     run_tool(session, "cycles.outer_products")
 
 
+@nox.session(name="test-families", default=False)
+def test_families(session: nox.Session) -> None:
+    """Measure int8's accuracy on the real Pythia and SmolLM2, and check their drafts."""
+    run_tool(session, "native", "-s", "tests/families", *session.posargs)
+
+
 @nox.session(name="test-integrations", default=False, venv_backend="venv")
 def test_integrations(session: nox.Session) -> None:
     """Test with transformers, lm-evaluation-harness and Ray. It builds with the system's tools."""

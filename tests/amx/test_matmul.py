@@ -13,7 +13,7 @@ from gpt2asm._prepare.pack import pack
 from kernels import model as arithmetic
 from kernels.compare import matches, same_bits
 from kernels.forward import forward
-from support.tiny import random_weights
+from support.tiny import FAMILIES, random_weights
 
 from . import model, unit
 
@@ -82,6 +82,17 @@ def test_kernels_through_the_shim_between_guard_pages(precision, mix, shapes):
 @pytest.mark.parametrize("precision", ON_NEON)
 def test_a_pass_has_neons_bits(precision, rows, threads):
     same_bits(logits(unit.backend(), precision, rows, threads), on_neon(precision)[:rows])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("precision", ON_NEON)
+def test_the_other_families_have_neons_bits(precision, family):
+    weights, job = random_weights(vocab_size=401, **FAMILIES[family]), ([Piece(IDS[:17])], range(17))
+    with (
+        engine(unit.backend(), precision, 2, weights) as ours,
+        engine(choose_backend("neon"), ON_NEON[precision], 1, weights) as neon,
+    ):
+        same_bits(ours.logits(*job), neon.logits(*job))
 
 
 @pytest.mark.parametrize("precision", ON_NEON)

@@ -5,7 +5,7 @@ import pytest
 from gpt2asm._engine import Engine, Piece, Runtime
 from gpt2asm._prepare.moments import calibrate
 from gpt2asm._prepare.pack import pack
-from support.tiny import random_weights
+from support.tiny import FAMILIES, random_weights
 
 from . import model
 from .compare import same_bits, within
@@ -22,12 +22,6 @@ SHAPES = [
     (37, {"n_embd": 32, "n_head": 2}),
     (13, {"n_embd": 21, "n_head": 3, "vocab_size": 777}),
 ]
-_ROTARY = {"n_embd": 40, "n_head": 4, "n_layer": 1, "n_inner": 70, "rope_theta": 100.0}
-FAMILIES = {
-    "gpt_neox": _ROTARY | {"rotary_dim": 3, "parallel_residual": True, "activation_function": "gelu"},
-    "llama": _ROTARY
-    | {"rotary_dim": 18, "head_dim": 18, "n_kv_head": 2, "rms_norm": True, "activation_function": "swiglu"},
-}
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -24,7 +24,7 @@ from gpt2asm._tables.compression import module
 from gpt2asm._tables.groups import grouped
 from gpt2asm._tables.readers import Layout, read, strictly
 from gpt2asm._tables.source import Source
-from support import kinds, tiny, torch_files, trainers
+from support import families, kinds, tiny, torch_files, trainers
 
 WEIGHTS = tiny.random_weights(vocab_size=5, context_length=3, n_layer=1, n_head=1, n_embd=2)
 VOCAB = {"a": 0, "b": 1, "\u0120": 2, "ab": 3, "\u0120ab": 4, "<|endoftext|>": 5}
@@ -56,6 +56,12 @@ def write_hellaswag(path):
 
 def write_folder(path, then=lambda folder: None):
     then(tiny.write_huggingface(path.parent, WEIGHTS))
+
+
+def write_family(path, config):
+    """Its rotary settings are there in both spellings."""
+    config = config | families.SETTINGS[config["model_type"]] | {"num_hidden_layers": 1}
+    families.write(path.parent, config | families.newer(config))
 
 
 def write_pytorch(path, legacy=False):
@@ -255,6 +261,12 @@ SAMPLES = {
     "llm.c tokens": Sample("llmc", "tokens.bin", partial(tiny.write_tokens, ids=range(9)), read_tokens),
     "HellaSwag": Sample("llmc", "hellaswag.bin", write_hellaswag, read_hellaswag),
     "config": Sample("huggingface", "config.json", write_folder, read_folder),
+    "GPT-NeoX config": Sample(
+        "huggingface", "config.json", partial(write_family, config=families.NEOX), read_folder
+    ),
+    "Llama config": Sample(
+        "huggingface", "config.json", partial(write_family, config=families.LLAMA), read_folder
+    ),
     "index": Sample("huggingface", "model.safetensors.index.json", shards, read_folder),
     "safetensors": Sample("huggingface", "model.safetensors", write_folder, read_folder),
     "PyTorch": Sample("pickle", "pytorch_model.bin", write_pytorch, read_folder),

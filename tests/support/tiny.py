@@ -22,6 +22,13 @@ LAYERS = {
     "fcproj": "mlp.c_proj",
 }
 MERGED = [b" t", b"he", b" the", b"in", b" a", b"er", b"on", b"at", b"ll", b"llo", b"ing", b"\xc3\xa9"]
+# Small shapes of the other families, for `random_weights`.
+_ROTARY = {"n_embd": 40, "n_head": 4, "n_layer": 1, "n_inner": 70, "rope_theta": 100.0}
+FAMILIES = {
+    "gpt_neox": _ROTARY | {"rotary_dim": 3, "parallel_residual": True, "activation_function": "gelu"},
+    "llama": _ROTARY
+    | {"rotary_dim": 18, "head_dim": 18, "n_kv_head": 2, "rms_norm": True, "activation_function": "swiglu"},
+}
 
 
 def random_weights(*, vocab_size=300, context_length=64, n_layer=2, n_head=2, n_embd=32, seed=0, **settings):

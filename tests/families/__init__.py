@@ -1,0 +1,1 @@
+"""Long tests on the real Pythia and SmolLM2, for `nox -s test-families`."""
