@@ -112,7 +112,7 @@ def test_an_adapter_beside_a_whole_model(base):
         (SQUARE, {"a_later_option": 3}, "a_later_option"),
         (SQUARE, {"peft_type": "IA3"}, "peft_type"),
         (SQUARE, {"init_lora_weights": "pissa"}, "init_lora_weights"),
-        (SQUARE, {"revision": "v2"}, "revision"),
+        (SQUARE, {"revision": 3}, "revision"),
         (SQUARE, {"rank_pattern": {"(.*)*x": 2}}, "rank_pattern"),
         (SQUARE, {"r": 4}, r"lora_A of h\.1\.attn\.c_proj\.weight has the shape"),
         (dict([*SQUARE.items()][:1]), {}, "lora_B .* is missing"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,15 +30,21 @@ class Config:
     activation_function: str = "gelu_new"  # GELU's tanh form, "gelu" for its erf form, or "swiglu"
     scale_attn_weights: bool = True  # divide attention's scores by the root of the head size
     scale_attn_by_inverse_layer_idx: bool = False  # and by the layer's number, counted from 1
-    _: KW_ONLY
-    bos_token: int | None = None  # the id that starts a text, which is `eot_token` unless another is given
-    model_type: str = "gpt2"  # the family, which decides only what the tensors are called
-    n_kv_head: int | None = None  # the heads of keys and values, if groups of queries share them
-    head_dim: int | None = None  # the channels of a head, if the heads do not divide C among them
-    rope_theta: float | None = None  # the base of rotary positions, which take the place of learned ones
-    rotary_dim: int = 0  # how many of each head's channels they turn
-    rms_norm: bool = False  # whether the norms leave the mean in, and have no bias
-    parallel_residual: bool = False  # whether the MLP reads the block's input, as attention does
+    # The id that starts a text, which is `eot_token` unless another is given.
+    bos_token: int | None = field(default=None, kw_only=True)
+    # The family, which decides only what the tensors are called.
+    model_type: str = field(default="gpt2", kw_only=True)
+    # The heads of keys and values, if groups of queries share them.
+    n_kv_head: int | None = field(default=None, kw_only=True)
+    # The channels of a head, if the heads do not simply divide C among them.
+    head_dim: int | None = field(default=None, kw_only=True)
+    # The base of rotary positions, which replace learned ones, and the channels of a head that they turn.
+    rope_theta: float | None = field(default=None, kw_only=True)
+    rotary_dim: int = field(default=0, kw_only=True)
+    # Whether the norms leave the mean in, and have no bias.
+    rms_norm: bool = field(default=False, kw_only=True)
+    # Whether the MLP reads the block's input, as attention does.
+    parallel_residual: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.bos_token is None:
