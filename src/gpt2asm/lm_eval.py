@@ -52,6 +52,7 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
     """Follows the harness's `hf` model in how it encodes, truncates and cuts windows.
 
     `pretrained` and `options` go to `gpt2asm.load`. Batch sizes and the device have no effect.
+    `add_bos_token` says whether a text gets the start token, which by default its tokenizer decides.
     """
 
     def __init__(
@@ -61,11 +62,14 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
         batch_size: object = None,
         max_batch_size: object = None,
         device: object = None,
+        add_bos_token: bool | None = None,
         **options: Any,
     ) -> None:
         super().__init__()
         self.model = gpt2asm.load(pretrained, **options)
         self.max_length = self.model.config.context_length
+        tokenizer = self.model._vocabulary.own.get()
+        self._adds_bos = bool(tokenizer and tokenizer.adds_bos) if add_bos_token is None else add_bos_token
 
     @property
     def eot_token_id(self) -> int:
@@ -81,7 +85,10 @@ class HarnessModel(TemplateLM):  # type: ignore[misc]
 
     def tok_encode(self, string: str, add_special_tokens: bool | None = None, **_: object) -> list[int]:
         """The harness's tasks type a special token, such as `<|endoftext|>`, to mean that token."""
-        return self.model.encode(string, special_tokens=True)
+        ids = self.model.encode(string, special_tokens=True)
+        if self._adds_bos and add_special_tokens is not False and ids[:1] != [self.prefix_token_id]:
+            return [self.prefix_token_id, *ids]
+        return ids
 
     def _loglikelihood_tokens(
         self, requests: Sequence[tuple[tuple[str, str], list[int], list[int]]], disable_tqdm: bool = False

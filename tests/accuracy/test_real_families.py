@@ -1,11 +1,14 @@
 """Pythia and SmolLM2 on their real weights. tests/families has the longer tests."""
 
 import hashlib
+from pydoc_data.topics import topics
 
 import pytest
 
 import gpt2asm
-from support import families
+from gpt2asm._cli import main
+from gpt2asm._formats.tokenizer import open_tokenizer
+from support import families, tiny
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 
@@ -33,3 +36,17 @@ def test_ids_and_bits(name, every_backend):
             assert model.encode(TEXT) == ids
             assert (model.config.bos_token, model.config.eot_token) == (0, 0)
             assert hashlib.sha256(model.logits(ids).tobytes()).hexdigest()[:16] == wanted
+
+
+def test_eval_says_when_the_ids_are_another_tokenizers(tmp_path, capsys):
+    name, text = families.downloaded("EleutherAI/pythia-70m"), " ".join(topics["types"].split())[:2000]
+    for tokenizer in name, "gpt2":
+        path = tiny.write_tokens(tmp_path / "val.bin", open_tokenizer(tokenizer).encode(text))
+        assert main(["eval", str(path), "-m", name, "--samples=2"]) == 0
+        assert ("another tokenizer" in capsys.readouterr().err) == (tokenizer == "gpt2")
+
+
+def test_a_byte_that_smollm2_drops_is_named():
+    tokenizer = open_tokenizer(families.downloaded("HuggingFaceTB/SmolLM2-135M"))
+    with pytest.warns(UserWarning, match="no token for the byte 0x04"):
+        assert tokenizer.encode("a\x04") == tokenizer.encode("a")

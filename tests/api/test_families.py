@@ -107,6 +107,8 @@ def test_passes_grow_for_long_texts_alone(config, folder):
         stream = model.stream_tokens(IDS[:3], max_tokens=9, seed=1, stop_at_eot=False)
         drawn = [next(stream) for _ in range(4)]
         assert len(list(model.score_many([[first, *IDS[:40]] for first in range(100)]))) == 100
+        with pytest.raises(gpt2asm.Error, match="context holds 131072"):
+            model.hidden_states([1] * (2**17 + 1))
         assert engine.work.capacity == 1024
 
         short = model.logits(IDS[:1000])
@@ -131,6 +133,15 @@ def test_long_contexts_that_texts_share(folder):
         )
         together = [each.tokens for each in model.generate_many(prompts, **options)]
         assert together == [model.generate(prompt, **options).tokens for prompt in prompts]
+
+
+def test_a_batch_reserves_no_more_than_its_longest_text_may_need(folder, monkeypatch):
+    with gpt2asm.load(folder) as model:
+        engine, sizes = model._engine(), []
+        new_cache = engine.new_cache
+        monkeypatch.setattr(engine, "new_cache", lambda slots: sizes.append(slots) or new_cache(slots))
+        assert len(model.generate_many([[1], [2], [3]], max_tokens=10**6, seed=1, stop=["a", "e"])) == 3
+    assert max(sizes) == 2**17
 
 
 def test_the_cache_holds_each_group_once(tmp_path):

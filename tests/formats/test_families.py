@@ -10,6 +10,7 @@ from gpt2asm._base.errors import FormatError
 from gpt2asm._formats import convert, open_checkpoint
 from support import families, torch_files, trainers
 from support.families import GROUPED, LLAMA, NEOX, SETTINGS
+from support.tokenizer_kinds import byte_fallback
 
 pytestmark = pytest.mark.portable
 
@@ -44,7 +45,7 @@ def test_every_setting_at_once_in_each_spelling(tmp_path, kind):
     between = config | newer["rope_parameters"] | {"rope_scaling": None}  # as late versions of 4 write it
     del between["rope_type"]
     if kind == "llama":
-        between |= {"rope_scaling": {"type": "default"}, "rope_interleaved": False, "pretraining_tp": 2}
+        between |= {"rope_scaling": {"type": "default"}, "rope_interleaved": False, "sliding_window": 64}
     for number, spelt in enumerate([config, newer, between, config | newer]):
         assert_right(families.write(tmp_path / str(number), spelt), config)
 
@@ -71,6 +72,11 @@ def test_any_group_and_head(tmp_path, groups, size):
         (LLAMA, {"rope_parameters": {"full_attention": {"rope_theta": 5}}}, "full_attention"),
         (LLAMA, {"rope_parameters": [1]}, "a dictionary for rope_parameters"),
         (LLAMA, {"rope_theta": 5, "rope_parameters": {"rope_theta": 6}}, "is 6 and rope_theta is 5"),
+        (
+            LLAMA,
+            {"rope_parameters": {"rope_theta": 6}, "rope_scaling": {"type": "default"}},
+            "in rope_scaling",
+        ),
         (NEOX, {"rotary_emb_base": 5, "rope_theta": 6}, "rotary_emb_base is 5 and rope_theta is 6"),
         (NEOX, {"partial_rotary_factor": 0.5}, "default rotary_pct is 0.25 and partial_rotary_factor"),
         (LLAMA, {"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
@@ -161,3 +167,17 @@ def test_an_adapter(tmp_path, config, modules):
 def test_llmcs_format_cannot_hold_them(tmp_path, config):
     with pytest.raises(FormatError, match="holds only GPT-2"):
         convert(families.write(tmp_path, config), tmp_path / "out.bin")
+
+
+@pytest.mark.parametrize("kind", [None, "LlamaTokenizer"])
+@pytest.mark.parametrize("text", [".", "ing in the", " the end", "\n\u6771", "\U0010fffd"])
+def test_a_text_after_a_context_gets_no_space_of_its_own(tmp_path, kind, text):
+    folder = families.write(tmp_path, GROUPED | {"vocab_size": 400, "bos_token_id": 1, "eos_token_id": 2})
+    byte_fallback().save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": kind}))
+    with gpt2asm.load(folder) as model:
+        score = model.score(text, context="the rain", separator="")
+        assert model.encode("the rain") + score.tokens == model.encode("the rain" + text)
+        assert (score.spans[0][0], score.spans[-1][1]) == (0, len(text))
+        assert [word.text for word in score.words] == text.split()
+        assert model.score(text, context=[1]).tokens == model.encode(text)

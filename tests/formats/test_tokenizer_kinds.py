@@ -87,8 +87,10 @@ def test_a_stream_of_random_tokens_joins_to_the_generated_text(saved):
 def test_words_add_up_and_hold_their_own_tokens(saved):
     with saved.load() as model:
         for text in ALL_TEXTS:
-            score, ids = model.score(text, context=[5]), saved.encode(text)
+            score = model.score(text, context=[5])
+            ids = score.tokens  # After a context, these lack any space that the tokenizer puts first.
             assert len(score.logprobs) == len(ids)
+            assert saved.decode(ids).strip() == saved.decode(saved.encode(text)).strip()
             assert [text[word.start : word.end] for word in score.words] == text.split()
             assert sum(word.logprob for word in score.words) == pytest.approx(score.logprob, abs=1e-4)
             for word, tokens in zip(score.words, score.word_tokens, strict=True):
@@ -100,12 +102,12 @@ def test_words_add_up_and_hold_their_own_tokens(saved):
 def test_spans_cover_the_text_in_order(saved):
     with saved.load() as model:
         for text in TEXTS:
-            spans = model.score(text, context=[5]).spans
+            spans = (score := model.score(text, context=[5])).spans
             assert (np.diff(spans, axis=0) >= 0).all()
             covered = {place for start, end in spans for place in range(start, end)}
             assert {n for n, each in enumerate(text) if each not in " \u200d"} <= covered
             assert covered <= set(range(len(text)))
-            for token, (start, end) in zip(saved.encode(text), spans, strict=True):
+            for token, (start, end) in zip(score.tokens, spans, strict=True):
                 piece = model.token_bytes(token).strip()
                 if text[start:end].isascii() and piece != b"[UNK]":
                     assert text[start:end].strip().lower().encode() == piece.lower(), text

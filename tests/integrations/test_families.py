@@ -19,7 +19,7 @@ from gpt2asm._bench.accuracy import compare
 from gpt2asm.lm_eval import HarnessModel
 from support import families
 from support.families import GROUPED, LLAMA, NEOX, REAL, SETTINGS
-from support.tokenizer_kinds import HARD_TEXTS, TEXTS
+from support.tokenizer_kinds import HARD_TEXTS, TEXTS, byte_fallback
 
 IDS = [(37 * place + 11) % 301 for place in range(64)]
 BOUND = 1e-3
@@ -109,6 +109,7 @@ def test_a_real_model_against_float64(name):
     assert ours <= max(1e-6, 2 * own)
 
 
+@pytest.mark.filterwarnings("ignore:.*no token for the byte")
 @pytest.mark.parametrize("name", REAL[1:])
 def test_a_real_tokenizer(name):
     reference = tokenizers.Tokenizer.from_file(hf_hub_download(families.downloaded(name), "tokenizer.json"))
@@ -118,21 +119,37 @@ def test_a_real_tokenizer(name):
             assert model.decode(ids) == reference.decode(ids, skip_special_tokens=False), text
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", REAL[::2])
-def test_the_harness(name):
+def check_harness(source, **options):
     def requests(kind, *arguments):
         return [Instance(kind, {}, each, 0) for each in arguments]
 
     found = []
-    for model in (
-        HarnessModel(families.downloaded(name), revision="main"),
-        HFLM(name, device="cpu", dtype="float32"),
-    ):
-        pairs = model.loglikelihood(requests("loglikelihood", ("The cat sat on the", " mat"), ("", "Hello")))
-        whole = model.loglikelihood_rolling(requests("loglikelihood_rolling", (TEXTS[0],)))
-        options = {"until": ["\n"], "max_gen_toks": 12, "do_sample": False}
-        text = model.generate_until(requests("generate_until", ("The capital of France", options)))
-        found.append(([*np.ravel(pairs), *whole], text))
+    for model in HarnessModel(source, **options), HFLM(source, device="cpu", dtype="float32", **options):
+        pairs = ("The cat sat on the", " mat"), ("", "Hello"), ("<s>The", " rain")
+        scores = model.loglikelihood(requests("loglikelihood", *pairs))
+        whole = model.loglikelihood_rolling(requests("loglikelihood_rolling", ("the rain in the hills",)))
+        settings = {"until": ["\n"], "max_gen_toks": 12, "do_sample": False}
+        text = model.generate_until(requests("generate_until", ("The capital of France", settings)))
+        found.append(([*np.ravel(scores), *whole], text))
     assert found[0][0] == pytest.approx(found[1][0], abs=0.01)
-    assert found[0][1] == found[1][1]
+    return found[0][1], found[1][1]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", REAL[::2])
+def test_the_harness(name):
+    ours, hf = check_harness(families.downloaded(name), revision="main")
+    assert ours == hf
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize("asked", [None, False, True])
+def test_the_harness_adds_a_start_token_as_hf_does(tmp_path, saved, asked):
+    own = byte_fallback()
+    families.write(
+        tmp_path, GROUPED | {"vocab_size": own.get_vocab_size(), "bos_token_id": 1, "eos_token_id": 2}
+    )
+    own.save(str(tmp_path / "tokenizer.json"))
+    transformers.LlamaTokenizer.from_pretrained(tmp_path, add_bos_token=saved).save_pretrained(tmp_path)
+    check_harness(str(tmp_path), add_bos_token=asked)

@@ -12,10 +12,11 @@ from itertools import islice
 from pathlib import Path
 
 import gpt2asm
-from gpt2asm._base.errors import InputError
+from gpt2asm._base.errors import InputError, hint
 from gpt2asm._cli.common import add_model_options, load_model, note_speed
 
 _LENGTH = 64
+_OTHER_TOKENIZER = "is the file from another tokenizer? llm.c's and nanoGPT's usual files hold GPT-2's ids"
 _CHECKED = 1_000_000  # ids, even if fewer are scored, when the file does not say that it holds tokens
 
 
@@ -68,6 +69,7 @@ def _tokens(options: argparse.Namespace, path: Path, samples: int | None) -> tup
             warnings.warn(message, RuntimeWarning, stacklevel=1)
         windows = (ids[start : start + length + 1] for start in range(0, count, length))
         loss = math.fsum(_losses(model.score_many(windows, bos=False), samples, "window")) / samples
+        _check_loss(path, loss, model)
     result = {"loss": loss, "perplexity": perplexity(loss), "n_tokens": count}
     return (
         {**result, "samples": samples, "length": length, **_arithmetic(model)},
@@ -88,8 +90,9 @@ def _hellaswag(options: argparse.Namespace, path: Path, samples: int | None) -> 
 
     with load_model(options) as model:
         _check_ids(path, max(max(*context, *ending) for context, ending in pairs), model)
-        losses = iter(_losses(model.score_many(pairs), len(pairs), "ending"))
-    correct, right_losses = 0, []
+        every = _losses(model.score_many(pairs), len(pairs), "ending")
+        _check_loss(path, math.fsum(every) / len(every), model)
+    correct, right_losses, losses = 0, [], iter(every)
     for example in examples:
         choices = list(islice(losses, len(example.endings)))
         correct += choices.index(min(choices)) == example.label
@@ -111,7 +114,14 @@ def _arithmetic(model: gpt2asm.Model) -> dict[str, str]:
 def _check_ids(path: Path, furthest: int, model: gpt2asm.Model) -> None:
     size = model.config.vocab_size
     if not 0 <= furthest < size:
-        raise InputError(f"{path}: token id {furthest} is out of range: expected 0 to {size - 1}")
+        question = f": {_OTHER_TOKENIZER}" if model.config.model_type != "gpt2" else ""
+        raise InputError(f"{path}: token id {furthest} is out of range: expected 0 to {size - 1}{question}")
+
+
+def _check_loss(path: Path, loss: float, model: gpt2asm.Model) -> None:
+    """A file does not say whose ids it holds, and GPT-2's all fit in Pythia's vocabulary."""
+    if loss > math.log(model.config.vocab_size):
+        hint(f"{path}: a loss of {loss:.1f} is worse than a blind guess: {_OTHER_TOKENIZER}")
 
 
 def _losses(scores: Iterable[gpt2asm.Score], count: int, unit: str) -> list[float]:

@@ -3,13 +3,14 @@
 from gpt2asm._engine.backends import Backend, available_backends, choose_backend
 from gpt2asm._engine.cursor import Cursor
 from gpt2asm._engine.draws import Draws
-from gpt2asm._engine.engine import Engine
+from gpt2asm._engine.engine import TRANSIENT_SLOTS_PER_ROW, Engine
 from gpt2asm._engine.kv_cache import KVCache, slots_for
 from gpt2asm._engine.packed import PackedModel
 from gpt2asm._engine.rows import Piece
 from gpt2asm._engine.runtime import Runtime
 
 __all__ = [
+    "TRANSIENT_SLOTS_PER_ROW",
     "Backend",
     "Cursor",
     "Draws",

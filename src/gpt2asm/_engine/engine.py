@@ -25,7 +25,7 @@ from gpt2asm._engine.workspace import Workspace, scratch_floats
 from gpt2asm._host import library
 from gpt2asm._host.memory import LANES
 
-TRANSIENT_SLOTS = 4
+TRANSIENT_SLOTS_PER_ROW = 4
 _LEAST_CAPACITY = 512  # With this many rows, a model with a short context still packs many texts into a pass.
 _MOST_CAPACITY = 1024  # More rows would be no faster, so a pass has them only for a text that is as long.
 
@@ -35,7 +35,7 @@ class Engine:
 
     Rows are numbered through the pieces, in order. A pass has up to `capacity` rows and as many picks, or up
     to `capacity_for` its longest sequence. With no cache, slots refer to a transient one, which has
-    TRANSIENT_SLOTS for each row of that capacity.
+    TRANSIENT_SLOTS_PER_ROW for that capacity.
     """
 
     # These are replaced together, when a pass first outgrows them.
@@ -124,7 +124,8 @@ class Engine:
     def prepare(self, pieces: Sequence[Piece], picks: Ids, cache: KVCache | None) -> None:
         """Describe the next pass to the kernels. The caller must have the runtime's turn."""
         self.prepared_by = None
-        if (needed := max(sum(len(piece.tokens) for piece in pieces), len(picks))) > self.work.capacity:
+        needed = max(sum(len(piece.tokens) for piece in pieces), len(picks))
+        if self.work.capacity < needed <= self._most_rows:  # Any more are about to be refused.
             self._allocate(self.capacity_for(needed))
         work, cache = self.work, cache or self._transient
         rows, spans = work.tables.fill(pieces, cache.slots)
@@ -147,7 +148,7 @@ class Engine:
         """Have buffers for passes of that many rows. If that fails or is interrupted, the old ones stay."""
         work = Workspace(self.config, rows)
         attention = ATTENTIONS[self.attention](self.config, self.backend, work)
-        transient = attention.new_cache(TRANSIENT_SLOTS * rows, transient=True)
+        transient = attention.new_cache(TRANSIENT_SLOTS_PER_ROW * rows, transient=True)
         vars(self).update(_plans={}, _attention=attention, _transient=transient, work=work)
 
     def _logits(self, pieces: Sequence[Piece], picks: Ids, cache: KVCache | None) -> Floats:

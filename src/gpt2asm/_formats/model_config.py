@@ -228,10 +228,11 @@ def _rope_number(
     Versions of transformers differ in which of these they read. So all that are given must agree, and `name`
     cannot stand alone outside a dictionary, where only some of them would see it.
     """
-    given: dict[str, Any] = {
-        f"{table}.{name}": values.get(name) for table, values in _rope_tables(settings).items()
-    }
+    tables = _rope_tables(settings)
+    given: dict[str, Any] = {f"{table}.{name}": values.get(name) for table, values in tables.items()}
     given = {key: value for key, value in (given | {older: settings.get(older)}).items() if value is not None}
+    if len(tables) > 1 and given.keys() == {f"rope_parameters.{name}"}:  # The other table would replace it.
+        given["the default in rope_scaling"] = default
     if (loose := settings.get(name)) is not None:
         given = (given or {f"the default {older}": default}) | {name: loose}
     low, high = bounds
@@ -246,6 +247,8 @@ def _rope_number(
 
 
 def _with_rope(settings: _Settings, config: Config, theta: float, share: float) -> Config:
+    if type(window := settings.values.get("sliding_window")) is int and window >= config.context_length:
+        settings.get("sliding_window")  # It hides nothing, so it is not refused.
     settings.choice("position_embedding_type", "rope", "rotary", None)
     config = replace(config, rope_theta=theta, rotary_dim=int(config.head_size * share))
     if 2 * config.rotary_pairs > config.head_size:

@@ -20,6 +20,7 @@ class Vocabulary:
     own: OwnTokenizer
     endings: frozenset[int]  # Any of these ends a generation.
     reads_special: bool = False
+    follows: bool = False  # Its texts come after others, as `Tokenizer.following` describes.
 
     def reading(self, special_tokens: object) -> Vocabulary:
         """The same vocabulary, with the user's choice of whether a typed special token is read as its id."""
@@ -32,7 +33,8 @@ class Vocabulary:
                 f"{self.name} has no tokenizer beside it, so only token ids work: pass tokenizer= "
                 f"(--tokenizer) a hub name such as gpt2, or the path of a {LLMC_FILENAME} or tokenizer.json"
             )
-        return tokenizer.reading_special if self.reads_special else tokenizer
+        tokenizer = tokenizer.reading_special if self.reads_special else tokenizer
+        return tokenizer.following if self.follows else tokenizer
 
     def encode(self, text: str, subject: str) -> TokenIds:
         """The ids of a text, which messages call `subject`."""

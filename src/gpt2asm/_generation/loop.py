@@ -18,7 +18,7 @@ from gpt2asm._generation.stopping import Stopping
 _T = TypeVar("_T")
 
 _BATCH_PROMPTS = 64  # by here arithmetic, and not reading the weights, sets the speed
-_BATCH_CONTEXTS = 8  # a batch's KV cache is at most this many full passes
+_BATCH_CONTEXTS = 8  # a batch's KV cache is at most this many full passes, unless one text needs more
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Decoder:
 
     def finish(self, continuations: list[Continuation]) -> list[Generation]:
         """Run any number of continuations to their ends, in batches of bounded memory."""
-        longest = max((len(each.prompt) + each.most_steps - 1 for each in continuations), default=0)
-        slots = _BATCH_CONTEXTS * slots_for(self.keeper.engine.capacity_for(longest))
+        prompt = max((len(each.prompt) for each in continuations), default=0)
+        slots = _BATCH_CONTEXTS * slots_for(self.keeper.engine.capacity_for(prompt))
 
         def size(each: Continuation) -> int:
             return max(slots_for(len(each.prompt) + each.most_steps - 1), slots // _BATCH_PROMPTS)
@@ -115,11 +115,11 @@ class Decoder:
 
 
 def _groups(items: Iterable[_T], size: Callable[[_T], int], most: int) -> Iterator[list[_T]]:
-    """Cut `items` into runs whose sizes add up to at most `most`, which no single item exceeds."""
+    """Cut `items` into runs whose sizes add up to at most `most`. A larger item goes alone."""
     group: list[_T] = []
     total = 0
     for item in items:
-        if (total := total + size(item)) > most:
+        if (total := total + size(item)) > most and group:
             yield group
             group, total = [], size(item)
         group.append(item)

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpt2asm._engine import Engine, KVCache, Piece, slots_for
-from gpt2asm._engine.engine import TRANSIENT_SLOTS
+from gpt2asm._engine import TRANSIENT_SLOTS_PER_ROW, Engine, KVCache, Piece, slots_for
 
 _WORTH_KEEPING = 32  # A context of fewer tokens costs little to compute again in each pass.
 
@@ -120,7 +119,7 @@ class Pass:
         """A pass that may be kept has fewer slots, since a kept cache has every layer."""
         self._capacity = self._engine.capacity_for(len(first.tokens))
         self._may_be_kept = first.context >= _WORTH_KEEPING
-        self._slot_limit = self._capacity * (2 if self._may_be_kept else TRANSIENT_SLOTS)
+        self._slot_limit = self._capacity * (2 if self._may_be_kept else TRANSIENT_SLOTS_PER_ROW)
 
     def _known(self, tokens: Sequence[int]) -> list[int]:
         """The nodes of as many of the tokens as the tree has."""

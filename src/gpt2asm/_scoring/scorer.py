@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,7 @@ class _Item(NamedTuple):
     ids: TokenIds  # The text's, and any closing end-of-text.
     skipped: int  # 1 if nothing comes before the first of them.
     runs_on: bool
+    vocabulary: Vocabulary  # The one that encoded it.
 
 
 class Scorer:
@@ -62,6 +64,7 @@ class Scorer:
         top_k: int | None = None,
     ) -> None:
         self._engine, self._vocabulary = engine, vocabulary
+        self._following = replace(vocabulary, follows=True)
         config = engine.config
         window = config.context_length
         self._stride = max(window // 2, 1) if stride is None else integer("stride", stride, 1, window)
@@ -96,7 +99,7 @@ class Scorer:
         if not len(sequence):
             raise InputError("with an empty text and no start token, there is nothing to predict from")
         sequence = np.append(sequence, np.int32(_ANY_TOKEN))
-        last = _Item(None, sequence[-1:], 0, False), Job(sequence, len(sequence) - 1)
+        last = _Item(None, sequence[-1:], 0, False, self._vocabulary), Job(sequence, len(sequence) - 1)
         (result,) = self._scheduler().score([last])
         return self._finish(*result)
 
@@ -151,12 +154,14 @@ class Scorer:
     def _job(self, context: _Context | None, text: Text) -> tuple[_Item, Job]:
         before, given = context or _Context("", [])
         follows = len(given) > 0
-        joined, run_on = None, False
+        joined, run_on, vocabulary = None, False, self._vocabulary
         if isinstance(text, str | Parts):
             joined = join(text, self._separator, after_context=follows)
-            own = self._vocabulary.ids("text", joined.encoded)
+            mid_text = follows and bool(joined.encoded) and not self._is_marker(int(given[-1]))
+            vocabulary = self._following if mid_text else vocabulary
+            own = vocabulary.ids("text", joined.encoded)
             run_on = (
-                self._measures.sets and follows and self._is_one_word(int(given[-1]), joined.encoded, own)
+                self._measures.sets and mid_text and self._is_one_word(int(given[-1]), joined.encoded, own)
             )
             if self._separator is None and not self._hinted and runs_on(before, joined.encoded):
                 self._hinted = True
@@ -171,13 +176,18 @@ class Scorer:
         pieces = [start, given, own, [self._end] * (self._eos or looks_on)]
         sequence = np.concatenate([np.asarray(piece, np.int32) for piece in pieces])
         lead = len(start) + len(given)
-        item = _Item(joined, sequence[lead : len(sequence) - looks_on], int(not lead), run_on)
+        item = _Item(joined, sequence[lead : len(sequence) - looks_on], int(not lead), run_on, vocabulary)
         return item, Job(sequence, max(lead, 1))
+
+    def _is_marker(self, token: int) -> bool:
+        """Whether a token is a special one, after which a text begins afresh."""
+        special = self._vocabulary.tokenizer().special.values()
+        return token in self._vocabulary.endings or token in self._start or token in special
 
     def _is_one_word(self, last: int, text: str, ids: Ids) -> bool:
         """Whether a text starts inside the word of its context's last token."""
         tokenizer = self._vocabulary.tokenizer()
-        if last in self._vocabulary.endings or last in self._start or last >= tokenizer.size:
+        if last >= tokenizer.size:
             return False
         spaced = text[:1].isspace() or (
             len(ids) and tokenizer.spaced[ids[0]]
@@ -185,7 +195,7 @@ class Scorer:
         return not spaced and not tokenizer.token_bytes(last)[-1:].isspace()
 
     def _finish(self, item: _Item, measured: Measured) -> Score:
-        joined, ids, skipped, run_on = item
+        joined, ids, skipped, run_on, vocabulary = item
         measured = measured or self._measures.nothing()
         if not np.isfinite(measured["logprobs"]).all():
             raise self._engine.overflow_error()
@@ -198,7 +208,7 @@ class Scorer:
             attributes["unscored"] = int(ids[0])
         if joined:
             tokenizer, logprobs = (
-                self._vocabulary.tokenizer() if joined.encoded else None,
+                vocabulary.tokenizer() if joined.encoded else None,
                 found["logprobs"].copy(),
             )
             text = ScoredText(joined, tokenizer, ids, self._eos, skipped, logprobs, run_on, boundaries)

@@ -83,7 +83,7 @@ def watch_for_unseen_characters(records: Iterable[_Row]) -> Iterator[_Row]:
             yield record
             continue
         place = f"{record.source}, {record.source.unit} {record.line}"
-        hint(f"{place}: {found} changes the score: retype it unless it is meant")
+        hint(f"{place}: {found} can change the score: retype it unless it is meant")
         yield record
         break
     yield from records

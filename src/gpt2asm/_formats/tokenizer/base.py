@@ -29,6 +29,7 @@ class Tokenizer(ABC):
     special: Mapping[str, int] = field(default_factory=dict)  # Those that are matched only on request.
     bos_token: int | None = None  # These two are the ones that its own files name.
     eot_token: int | None = None
+    adds_bos: bool = False  # Whether transformers would start each text with that token. `encode` never does.
     reads_special: bool = False
 
     @property
@@ -40,6 +41,11 @@ class Tokenizer(ABC):
     def reading_special(self) -> Tokenizer:
         """The same tokenizer, but one that reads a typed special token as its id."""
         return replace(self, reads_special=True)
+
+    @property
+    def following(self) -> Tokenizer:
+        """The same tokenizer, for a text that follows another and so must not be given a first space."""
+        return self
 
     def encode(self, text: str, name: str = "the text", limit: int | None = None) -> list[int]:
         """Return the ids of a text, to which no token is added. Each must be below any `limit`."""

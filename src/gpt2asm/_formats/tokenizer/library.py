@@ -6,19 +6,19 @@ import base64
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import tokenizers
 
-from gpt2asm._base.errors import Error, FormatError, InputError
+from gpt2asm._base.errors import Error, FormatError, InputError, hint
 from gpt2asm._base.limits import DIMENSIONS
 from gpt2asm._base.weights import Integers, TokenIds
 from gpt2asm._formats.tokenizer.base import Tokenizer
-from gpt2asm._formats.tokenizer.byte_bpe import unspell
+from gpt2asm._formats.tokenizer.byte_bpe import LETTERS, unspell
 from gpt2asm._formats.tokenizer.slicing import slices
 
 _BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
@@ -26,6 +26,8 @@ _AROUND_A_CUT = 300  # These many characters on each side show whether a cut cha
 # The library frees a Unigram vocabulary with a nested call for each byte of a token, so a token of very many
 # characters overflows the stack. SentencePiece learns none longer than this.
 _LONGEST_PIECE = 512
+# This private character stands for what a text follows, since no token joins it to another.
+_STAND_IN = "\U0010fffd"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,6 +36,16 @@ class LibraryTokenizer(Tokenizer):
 
     backend: Any = field(repr=False)  # It takes special tokens for ordinary text.
     decoders: frozenset[str]  # The types of the steps that turn its tokens back into text.
+    follows: bool = False
+
+    @cached_property
+    def following(self) -> Tokenizer:
+        """Only SentencePiece's kinds need another. Their decoders turn its mark back into a space."""
+        if self.decoders & {"Metaspace", "Replace"}:
+            with suppress(InputError):  # One with no token for the unknown cannot spell the stand-in.
+                if self.decode(self._run(_STAND_IN, "a text").ids).strip():
+                    return replace(self, follows=True)
+        return self
 
     def decode(self, ids: Iterable[int]) -> str:
         if self.decoders == {"ByteLevel"}:  # The library would spoil the accents of an added token.
@@ -52,11 +64,13 @@ class LibraryTokenizer(Tokenizer):
         return self.decode([previous, token]).removeprefix(self.decode([previous])).encode()
 
     def spans(self, text: str, ids: Sequence[int]) -> Integers:
+        lead, skipped = self._lead(text, "the text")
+        whole = lead + text
         found = [
-            np.array(self._run(text[each], "the text").offsets, np.int64).reshape(-1, 2) + each.start
-            for each in self._slices(text, "the text")
+            np.array(self._run(whole[each], "the text").offsets, np.int64).reshape(-1, 2) + each.start
+            for each in self._slices(whole, "the text")
         ]
-        spans: Integers = np.concatenate(found)
+        spans: Integers = np.maximum(np.concatenate(found)[skipped:] - len(lead), 0)
         # The library gives a space that the tokenizer has put in the place of the character after it.
         for row in np.flatnonzero(np.isin(ids, [each for each in set(ids) if self._spell(each) == b" "])):
             if not text[slice(*spans[row])].isspace():
@@ -68,8 +82,18 @@ class LibraryTokenizer(Tokenizer):
         return str(self.backend.to_str()).encode()
 
     def _encode(self, text: str, name: str) -> TokenIds:
-        runs = (self._run(text[each], name).ids for each in self._slices(text, name))
-        return np.concatenate([np.array(ids, np.int32) for ids in runs])
+        if self._missing_bytes and (missing := self._missing_bytes.intersection(text.encode())):
+            hint(f"{self.path} has no token for the byte {min(missing):#04x}, so texts are read without it")
+        lead, skipped = self._lead(text, name)
+        whole = lead + text
+        runs = (self._run(whole[each], name).ids for each in self._slices(whole, name))
+        return np.concatenate([np.array(ids, np.int32) for ids in runs])[skipped:]
+
+    def _lead(self, text: str, name: str) -> tuple[str, int]:
+        """What goes before a text to take the first space, and the number of tokens that it makes."""
+        if not self.follows:
+            return "", 0
+        return _STAND_IN, sum(end <= 1 for _, end in self._run(_STAND_IN + text[:1], name).offsets)
 
     def _spell(self, token: int) -> bytes:
         """A decoder treats the ends of a text apart, so decode the token between two plain letters."""
@@ -114,6 +138,13 @@ class LibraryTokenizer(Tokenizer):
         copy = tokenizers.Tokenizer.from_str(json.dumps(parts))
         copy.encode_special_tokens = True
         return copy
+
+    @cached_property
+    def _missing_bytes(self) -> set[int]:
+        """Those that byte-level BPE would drop, since it has no token for them and none for the unknown."""
+        if "ByteLevel" not in self.decoders or getattr(self.backend.model, "unk_token", True):
+            return set()
+        return {byte for byte, letter in enumerate(LETTERS) if self.backend.token_to_id(letter) is None}
 
     @cached_property
     def _frame(self) -> tuple[int, int, int]:

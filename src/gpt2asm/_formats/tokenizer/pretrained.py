@@ -131,7 +131,7 @@ def _pipeline(path: Path, settings: Settings, named: bool) -> tuple[Pipeline, di
         return pipeline | pipelines.llama(model, values), assumed
     if kind == "GPTNeoX" and pipelines.is_pythias(pipeline):
         is_gpt2s = True  # It has the same one setting.
-    if kind == "GPT2" and pipelines.is_smollms(pipeline):
+    if kind == "GPT2" and pipelines.is_smollms(pipeline) and not values.get("add_prefix_space"):
         return pipeline, assumed  # transformers 5 drops its first step, but the models were trained with it.
     if not (named or kind in _GENERIC or (is_gpt2s and kind in _BYTE_LEVEL)):
         raise FormatError(
@@ -142,6 +142,15 @@ def _pipeline(path: Path, settings: Settings, named: bool) -> tuple[Pipeline, di
         in_file = kind not in _BYTE_LEVEL and pipeline["pre_tokenizer"].get("add_prefix_space")
         pipeline["pre_tokenizer"]["add_prefix_space"] = bool(values.get("add_prefix_space", in_file))
     return pipeline, assumed
+
+
+def _adds(token: str, pipeline: Pipeline, settings: Settings) -> bool:
+    """Whether transformers puts this start token before a text. A tokenizer.json wins over the settings."""
+    if "post_processor" not in pipeline:
+        return bool(settings.values.get("add_bos_token"))
+    last = pipeline["post_processor"] or {}
+    templates = (step.get("single") or [{}] for step in last.get("processors") or [last])
+    return any(template[0].get("SpecialToken", {}).get("id") == token for template in templates)
 
 
 def _finish(
@@ -174,6 +183,7 @@ def _finish(
         "special": special,
         "bos_token": ids.get("bos_token"),
         "eot_token": ids.get("eos_token"),
+        "adds_bos": "bos_token" in roles and _adds(roles["bos_token"]["content"], pipeline, settings),
     }
     if pipelines.is_gpt2s(pipeline) and not any(
         token.get(flag) for token in whole.values() for flag in _FLAGS
