@@ -63,7 +63,7 @@ def test_minimal_pairs_compute_their_common_start_once(model, passes):
     assert passes == [15 * (1 + 20 + 3 + 3)]  # The last token of a text is predicted, but never read.
 
 
-@pytest.mark.one_cpu
+@pytest.mark.portable
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_texts_that_branch_anywhere_have_the_bits_that_they_have_alone(checkpoint, precision):
     draw, stem, items = random.Random(2), [], []

@@ -18,7 +18,7 @@ static void write_plan(void *kernel) {
     for (int i = 0; i < FLOATS; i++) tokens[i] = i, positions[i] = i * 0.25f;
     for (int r = 0; r < ROWS; r++) rows[r][Row_token] = ROWS - 1 - r, rows[r][Row_position] = r;
     embed[Embed_out] = (long)out;
-    embed[Embed_stride] = sizeof(float) * CHANNELS;
+    embed[Embed_stride] = embed[Embed_wpe_stride] = sizeof(float) * CHANNELS;
     embed[Embed_rows] = (long)rows;
     embed[Embed_wte] = (long)tokens;
     embed[Embed_wpe] = (long)positions;
