@@ -8,7 +8,8 @@ import pytest
 import gpt2asm
 from gpt2asm._cli import main
 from gpt2asm._formats.tokenizer import open_tokenizer
-from support import families, tiny
+from support import tiny
+from support.real_models import downloaded
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 
@@ -30,7 +31,7 @@ KNOWN = {
 
 @pytest.mark.parametrize("name", KNOWN)
 def test_ids_and_bits(name, every_backend):
-    ids, *hashes = KNOWN[families.downloaded(name)]
+    ids, *hashes = KNOWN[downloaded(name)]
     for precision, wanted in zip(("fp32", "int8"), hashes, strict=True):
         with gpt2asm.load(name, precision=precision, backend=every_backend) as model:
             assert model.encode(TEXT) == ids
@@ -39,7 +40,7 @@ def test_ids_and_bits(name, every_backend):
 
 
 def test_eval_says_when_the_ids_are_another_tokenizers(tmp_path, capsys):
-    name, text = families.downloaded("EleutherAI/pythia-70m"), " ".join(topics["types"].split())[:2000]
+    name, text = downloaded("EleutherAI/pythia-70m"), " ".join(topics["types"].split())[:2000]
     for tokenizer in name, "gpt2":
         path = tiny.write_tokens(tmp_path / "val.bin", open_tokenizer(tokenizer).encode(text))
         assert main(["eval", str(path), "-m", name, "--samples=2"]) == 0
@@ -47,6 +48,6 @@ def test_eval_says_when_the_ids_are_another_tokenizers(tmp_path, capsys):
 
 
 def test_a_byte_that_smollm2_drops_is_named():
-    tokenizer = open_tokenizer(families.downloaded("HuggingFaceTB/SmolLM2-135M"))
+    tokenizer = open_tokenizer(downloaded("HuggingFaceTB/SmolLM2-135M"))
     with pytest.warns(UserWarning, match="no token for the byte 0x04"):
         assert tokenizer.encode("a\x04") == tokenizer.encode("a")

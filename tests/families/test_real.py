@@ -7,14 +7,14 @@ from accuracy.test_accuracy import HELD_OUT, assert_close
 from gpt2asm._formats import open_checkpoint, read_tokens
 from gpt2asm._formats.tokenizer import open_tokenizer
 from gpt2asm._prepare.packing import _check_narrow_sums
-from support import families
+from support.real_models import REAL, downloaded
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 
-@pytest.fixture(scope="module", params=families.REAL)
+@pytest.fixture(scope="module", params=REAL)
 def name(request):
-    return families.downloaded(request.param)
+    return downloaded(request.param)
 
 
 @pytest.fixture(scope="module")

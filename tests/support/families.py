@@ -9,13 +9,10 @@ import math
 from pathlib import Path
 
 import numpy as np
-import pytest
 from safetensors.numpy import save_file
 
 from gpt2asm._base.weights import Norm
 from support import reference, tiny
-
-REAL = ["EleutherAI/pythia-70m", "EleutherAI/pythia-160m", "HuggingFaceTB/SmolLM2-135M"]
 
 _SHAPE = {"vocab_size": 301, "max_position_embeddings": 64, "num_hidden_layers": 2, "intermediate_size": 77}
 _SHAPE |= {"bos_token_id": 300, "eos_token_id": 300}
@@ -45,17 +42,6 @@ SETTINGS = {
     },
 }
 _NEWER = {"rotary_pct": "partial_rotary_factor", "rotary_emb_base": "rope_theta", "rope_theta": "rope_theta"}
-
-
-def downloaded(name):
-    """A real model's name, or a skip if the hub will not give it."""
-    from huggingface_hub import errors, hf_hub_download
-
-    try:
-        hf_hub_download(name, "config.json")
-    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
-        pytest.skip(f"the hub does not serve {name}: {error}")
-    return name
 
 
 def newer(config):
