@@ -92,9 +92,8 @@ def _strip(path: Path, family: Family, tensors: Mapping[str, Tensor], prefix: st
         if HEAD not in map(family.plain_name, model) and beside in tensors:
             model[HEAD] = tensors[beside]
             used.add(beside)
-    others = tuple(
-        other for other in _prefixes(family, tensors) if other != prefix
-    )  # `_choose` has told of these.
+    # `_choose` has told of the other models.
+    others = tuple(other for other in _prefixes(family, tensors) if other != prefix)
     if left := [name for name in tensors if name not in used and not name.startswith(others)]:
         message = f"{path}: running without the tensors that are no part of {family.title}: {_some(left)}"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
